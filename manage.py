@@ -1,0 +1,7 @@
+#!/usr/bin/env python
+"""The `narrows` command, for a checkout."""
+
+from console.cli import main
+
+if __name__ == "__main__":
+    main()

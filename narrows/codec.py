@@ -1,0 +1,185 @@
+"""How values become stored text: totally for results and errors, exactly for arguments."""
+
+import base64
+import dataclasses
+import hashlib
+import json
+import math
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel, JsonValue, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from narrows import limits
+
+Json: TypeAlias = JsonValue
+Arguments: TypeAlias = dict[str, Json]
+
+ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Past this, CPython and pydantic refuse to convert between an integer and its digits.
+_LONGEST_INTEGER_BITS = 14_000
+# Leaves room, under the JSON parser's own limit of 200, for the record that wraps a result.
+_DEEPEST_RESULT = 100
+_EXCERPT_CHARACTERS = 4_000
+
+
+def dumps(data: object) -> str:
+    return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def canonical(data: object) -> str:
+    """Text that is equal for equal data, whatever the order of its keys."""
+    return json.dumps(data, ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=True)
+
+
+def loads(text: str) -> Any:
+    return json.loads(text)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def size(data: Json) -> int:
+    return len(dumps(data).encode())
+
+
+def clean(text: str) -> str:
+    """Text that every database can hold, with a visible mark where it could not."""
+    return _SURROGATE.sub(lambda match: f"<U+{ord(match[0]):04X}>", text.replace("\0", "\u2400"))
+
+
+def shorten(text: str, characters: int) -> str:
+    return text if len(text) <= characters else text[: characters - 1] + "\u2026"
+
+
+def message_of(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = "<unprintable message>"
+    return shorten(clean(message), _EXCERPT_CHARACTERS)
+
+
+def describe(error: BaseException) -> str:
+    message = message_of(error)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def excerpt(data: Json, most_bytes: int) -> Json:
+    """The data itself if it fits, and otherwise its marked beginning with a digest of the whole."""
+    text = dumps(data)
+    length = len(text.encode())
+    if length <= most_bytes:
+        return data
+    start = text[: min(_EXCERPT_CHARACTERS, most_bytes // 8)]
+    return {"excerpt": start, "of_bytes": length, "sha256": digest(text)}
+
+
+def storable(value: object) -> Json:
+    """Any value as JSON data. It never raises: what JSON cannot hold gets a visible substitute."""
+    return _storable(value, ())
+
+
+def _storable(value: object, within: tuple[int, ...]) -> Json:
+    if id(value) in within:
+        return "<circular reference>"
+    if len(within) >= _DEEPEST_RESULT:
+        return "<nested too deeply>"
+    try:
+        return _convert(value, (*within, id(value)))
+    except Exception:
+        # No repr: it may hold a secret, or an address that differs on every replay.
+        return f"<unstorable {type(value).__name__}>"
+
+
+def _convert(value: object, within: tuple[int, ...]) -> Json:
+    match value:
+        case None | bool():
+            return value
+        case Enum():
+            return _storable(value.value, within)
+        case str():
+            return clean(value)
+        case int():
+            return int(value) if value.bit_length() <= _LONGEST_INTEGER_BITS else f"<integer {value:#x}>"
+        case float():
+            return float(value) if math.isfinite(value) else json.dumps(value)
+        case bytes() | bytearray():
+            return _from_bytes(bytes(value))
+        case Mapping():
+            return {_key(key): _storable(item, within) for key, item in value.items()}
+        case set() | frozenset():
+            return sorted((_storable(item, within) for item in value), key=canonical)
+        case list() | tuple() | deque():
+            return [_storable(item, within) for item in value]
+        case BaseModel():
+            return _storable(value.model_dump(round_trip=True, by_alias=False, warnings=False), within)
+        case Iterator():
+            raise TypeError("It may never end.")
+    if dataclasses.is_dataclass(value):
+        return {f.name: _storable(getattr(value, f.name), within) for f in dataclasses.fields(value)}
+    return _storable(to_jsonable_python(value), within)
+
+
+def _key(key: object) -> str:
+    stored = storable(key)
+    return stored if isinstance(stored, str) else dumps(stored)
+
+
+def _from_bytes(value: bytes) -> str:
+    try:
+        return clean(value.decode())
+    except UnicodeDecodeError:
+        return f"<bytes base64:{base64.b64encode(value).decode()}>"
+
+
+def decode(adapter: TypeAdapter[Any], data: Json) -> Any:
+    return adapter.validate_json(dumps(data), by_name=True)
+
+
+def restore(adapter: TypeAdapter[Any], data: Json) -> Any:
+    """A stored result as its declared type, or in its stored form if it does not fit."""
+    try:
+        return decode(adapter, data)
+    except Exception:
+        return loads(dumps(data))
+
+
+def exact(adapter: TypeAdapter[Any], value: object) -> Json:
+    """The value as JSON data with its sets sorted. Raises ValueError where that would lose something."""
+    data = adapter.dump_python(value, mode="json", round_trip=True, by_alias=False, warnings=False)
+    settled = _settle(value, data, 1)
+    dumps(settled).encode()
+    return settled
+
+
+def _settle(value: object, data: Json, depth: int) -> Json:
+    """Walks a value beside its JSON form, which no longer shows what was a set or a NaN."""
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{value} is not a finite number")
+    if isinstance(data, list | dict):
+        limits.enforce("nesting", depth, "The nesting")
+    if isinstance(value, BaseModel) and value.__pydantic_root_model__:
+        value = vars(value)["root"]
+    if isinstance(data, list):
+        sized = isinstance(value, list | tuple | deque | set | frozenset) and len(value) == len(data)
+        originals: Any = value if sized else data
+        items = [_settle(original, item, depth + 1) for original, item in zip(originals, data, strict=True)]
+        return sorted(items, key=canonical) if isinstance(value, set | frozenset) else items
+    if isinstance(data, dict):
+        if isinstance(value, Mapping):
+            if len(value) != len(data):
+                raise ValueError("two of its keys are the same once they are text")
+            originals = [value.get(key, beside) for key, beside in zip(data, value.values(), strict=True)]
+        else:
+            originals = [getattr(value, key, None) for key in data]
+        pairs = zip(originals, data.items(), strict=True)
+        return {key: _settle(original, item, depth + 1) for original, (key, item) in pairs}
+    return data

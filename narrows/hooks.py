@@ -1,0 +1,70 @@
+"""Functions and format strings that take some of a tool's or job's parameters, by name."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Mapping
+from string import Formatter
+from typing import Any
+
+from narrows import codec, definitions
+
+
+class Hook:
+    def __init__(self, function: Callable[..., Any], offered: Collection[str]) -> None:
+        self.function = function
+        self.source = definitions.source(function)
+        self.description = definitions.description(function)
+        declared = inspect.signature(function).parameters.values()
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in declared):
+            self.needs = tuple(offered)
+        else:
+            self.needs = tuple(parameter.name for parameter in declared)
+        _check_names(self.needs, offered)
+
+    def __call__(self, values: Mapping[str, object]) -> Any:
+        return self.function(**{name: values[name] for name in self.needs})
+
+
+class _PlainFormatter(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec:
+            return format(value, format_spec)
+        stored = codec.storable(value)
+        items = stored if isinstance(stored, list) else [stored]
+        return ", ".join(item if isinstance(item, str) else codec.canonical(item) for item in items)
+
+
+class Template:
+    """Text made from arguments, by a format string or a function."""
+
+    def __init__(self, option: str, template: str | Callable[..., str], offered: Collection[str]) -> None:
+        self._template: str | Hook
+        try:
+            if isinstance(template, str) and template.strip():
+                fields = [field for _, field, _, _ in Formatter().parse(template) if field is not None]
+                self.needs = tuple(re.split(r"[.\[]", field)[0] for field in fields)
+                _check_names(self.needs, offered)
+                self._template = self.source = self.pattern = template
+            elif inspect.isfunction(template):
+                self._template = Hook(template, offered)
+                self.needs, self.source = self._template.needs, self._template.source
+                self.pattern = f"a function of ({', '.join(self.needs)})"
+            else:
+                raise ValueError("It must be a format string or a function of the parameters.")
+        except ValueError as error:
+            raise ValueError(f"{option}=: {error}") from None
+
+    def render(self, values: Mapping[str, object]) -> str:
+        if isinstance(self._template, str):
+            return codec.clean(_PlainFormatter().vformat(self._template, (), values))
+        text = self._template(values)
+        if not isinstance(text, str):
+            raise ValueError(f"it returned {type(text).__name__} and not text")
+        return codec.clean(text)
+
+
+def _check_names(needs: Collection[str], offered: Collection[str]) -> None:
+    for name in needs:
+        if name not in offered:
+            choices = ", ".join(offered) or "none"
+            raise ValueError(f"It names {name!r}, which is not a parameter. It can name: {choices}.")

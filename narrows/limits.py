@@ -1,0 +1,43 @@
+"""Every size limit. `NARROWS_LIMIT_<NAME>` sets one."""
+
+import os
+from dataclasses import dataclass, fields
+from functools import cache
+
+
+@dataclass(frozen=True)
+class Limits:
+    argument_bytes: int = 256 * 1024
+    nesting: int = 32
+    result_bytes: int = 1024 * 1024
+    evidence_bytes: int = 64 * 1024
+    steps_per_phase: int = 10_000
+    target_characters: int = 500
+    reason_characters: int = 10_000
+    body_bytes: int = 8 * 1024 * 1024
+
+
+class LimitExceeded(ValueError):
+    pass
+
+
+def setting_for(name: str) -> str:
+    return f"NARROWS_LIMIT_{name.upper()}"
+
+
+@cache
+def limits() -> Limits:
+    chosen = {}
+    for field in fields(Limits):
+        setting = setting_for(field.name)
+        if text := os.environ.get(setting, "").strip():
+            if not text.isdecimal() or int(text) < 1:
+                raise ValueError(f"{setting} must be a whole number above zero, not {text!r}.")
+            chosen[field.name] = int(text)
+    return Limits(**chosen)
+
+
+def enforce(name: str, amount: int, what: str) -> None:
+    limit: int = getattr(limits(), name)
+    if amount > limit:
+        raise LimitExceeded(f"{what} is over the limit {name} ({amount:,} > {limit:,}; {setting_for(name)}).")

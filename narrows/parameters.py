@@ -1,0 +1,170 @@
+"""A function's parameters: from what a caller gave, to stored arguments, to what the body receives."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
+from narrows import codec, limits
+from narrows.codec import Arguments, Json
+from narrows.errors import InvalidArguments
+
+
+class InvalidArgument(InvalidArguments):
+    """One named argument is wrong."""
+
+    def __init__(self, owner: str, parameter: str, why: str) -> None:
+        self.parameter = codec.shorten(codec.clean(parameter), 100)
+        self.why = why
+        super().__init__(f"{owner}: {self.parameter}: {why}")
+
+
+class ArgumentsTooLarge(InvalidArguments):
+    pass
+
+
+class _StableSchema(GenerateJsonSchema):
+    def encode_default(self, dft: Any) -> Any:
+        # A set's order differs between processes, and the schema is part of a fingerprint.
+        return codec.storable(dft)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    annotation: Any
+    adapter: TypeAdapter[Any]
+    schema: dict[str, Json]
+    default: Callable[[], object] | None
+
+
+class Parameters(Mapping[str, Parameter]):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._owner = function.__name__
+        hints = _hints(function)
+        self._parameters = {
+            name: _parameter(declared, hints.get(name, Any))
+            for name, declared in inspect.signature(function).parameters.items()
+        }
+
+    def __getitem__(self, name: str) -> Parameter:
+        return self._parameters[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parameters)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def name(self, positional: Sequence[object], keywords: Mapping[str, object]) -> dict[str, object]:
+        """What a caller gave, by name."""
+        given = dict(zip(self, positional, strict=False))
+        if len(positional) > len(self):
+            raise InvalidArguments(f"{self._owner} takes {len(self)} arguments, and got {len(positional)}.")
+        for name in given.keys() & keywords.keys():
+            raise InvalidArgument(self._owner, name, "was given twice.")
+        return {**given, **keywords}
+
+    def normalise(self, given: Mapping[str, object], *, stored: bool = False) -> Arguments:
+        """Validated arguments, defaults included, that decode to what they were made from.
+
+        `stored` says that the given values are JSON data and not Python objects.
+        """
+        for name in sorted(given.keys() - self.keys()):
+            known = ", ".join(self) or "none"
+            raise InvalidArgument(self._owner, name, f"no such parameter. The parameters are: {known}.")
+        arguments = {name: self._normalise(parameter, given, stored) for name, parameter in self.items()}
+        try:
+            limits.enforce("argument_bytes", codec.size(arguments), f"The size of {self._owner}'s arguments")
+        except limits.LimitExceeded as error:
+            raise ArgumentsTooLarge(str(error)) from None
+        return arguments
+
+    def decode(self, arguments: Arguments) -> dict[str, object]:
+        """What a body receives. Raises InvalidArguments unless that is exactly what is stored."""
+        if arguments.keys() != self.keys():
+            raise InvalidArguments(f"{self._owner} no longer has the parameters {', '.join(arguments)}.")
+        values = {}
+        for name, data in arguments.items():
+            try:
+                values[name] = _round_trip(self[name], data)
+            except Exception as error:
+                raise InvalidArgument(self._owner, name, explain(error)) from None
+        return values
+
+    def _normalise(self, parameter: Parameter, given: Mapping[str, Any], stored: bool) -> Json:
+        adapter = parameter.adapter
+        try:
+            if parameter.name in given:
+                raw = given[parameter.name]
+                value = codec.decode(adapter, raw) if stored else adapter.validate_python(raw, by_name=True)
+            elif parameter.default:
+                value = adapter.validate_python(parameter.default(), by_name=True)
+            else:
+                raise ValueError("is required.")
+            data = codec.exact(adapter, value)
+            _round_trip(parameter, data)
+        except Exception as error:
+            raise InvalidArgument(self._owner, parameter.name, explain(error)) from None
+        return data
+
+
+def result_adapter(function: Callable[..., Any]) -> TypeAdapter[Any]:
+    return adapter_for(_hints(function).get("return", Any), "The result")
+
+
+def adapter_for(annotation: Any, what: str) -> TypeAdapter[Any]:
+    try:
+        return TypeAdapter(annotation)
+    except PydanticUserError as error:
+        cause = error.message.split(". ")[0]
+        raise ValueError(
+            f"{what} has a type that cannot be stored ({cause}). Use JSON types, a dataclass or a pydantic model."
+        ) from None
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        faults = error.errors(include_url=False, include_input=False)[:3]
+        text = "; ".join(": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in faults)
+        return codec.shorten(codec.clean(text), 500) + "."
+    return codec.message_of(error) if isinstance(error, ValueError) else codec.describe(error)
+
+
+def _round_trip(parameter: Parameter, data: Json) -> object:
+    value = codec.decode(parameter.adapter, data)
+    if codec.canonical(codec.exact(parameter.adapter, value)) != codec.canonical(data):
+        raise ValueError(
+            "changes each time it is validated, so what is shown would not be what runs. "
+            "Make its validators leave a valid value alone."
+        )
+    return value
+
+
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return get_type_hints(function, include_extras=True)
+    except (NameError, TypeError) as error:
+        raise ValueError(f"An annotation cannot be read: {error}. Define or import it above.") from None
+
+
+def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:
+    name, default = declared.name, declared.default
+    if declared.kind not in (declared.POSITIONAL_OR_KEYWORD, declared.KEYWORD_ONLY):
+        raise ValueError(f"Parameter {declared} cannot be passed by name. List each parameter plainly.")
+    field = default if isinstance(default, FieldInfo) else FieldInfo.from_annotation(annotation)
+    adapter = adapter_for(Annotated[annotation, field] if field is default else annotation, f"Parameter {name}")
+    try:
+        schema = adapter.json_schema(by_alias=False, schema_generator=_StableSchema)
+    except PydanticUserError:
+        raise ValueError(f"Parameter {name} has a type that JSON cannot describe.") from None
+    if '"writeOnly":true' in codec.dumps(schema):
+        raise ValueError(f"Parameter {name} holds a secret, and arguments are shown. Use a credentials hook.")
+    if default is not declared.empty and field is not default:
+        return Parameter(name, annotation, adapter, schema, lambda: default)
+    from_field = None if field.is_required() else lambda: field.get_default(call_default_factory=True)
+    return Parameter(name, annotation, adapter, schema, from_field)

@@ -1,0 +1,58 @@
+"""The seam between definitions and the engine, which binds itself here while it runs user code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Protocol
+
+from narrows.errors import NotAllowed
+
+if TYPE_CHECKING:
+    from narrows.calls import Applied, CurrentCall, Prepared
+    from narrows.steps import Invocation, Signal
+    from narrows.tools import WriteTool
+
+
+class Runtime(Protocol):
+    def call(self, prepared: Prepared[Any]) -> Any: ...
+    def applied(self, tool: WriteTool[Any, Any]) -> list[Applied[Any]]: ...
+    def step(self, invocation: Invocation) -> Any: ...
+    def phase(self, invocation: Invocation) -> Any: ...
+    def remaining(self, work: str) -> None: ...
+    def now(self) -> datetime: ...
+    def sleep(self, seconds: float) -> None: ...
+    def wait(self, signal: Signal[Any], timeout: float | None) -> Any: ...
+
+
+_runtime: ContextVar[Runtime] = ContextVar("narrows.runtime")
+_call: ContextVar[CurrentCall | None] = ContextVar("narrows.call", default=None)
+
+
+@contextmanager
+def bound(runtime: Runtime, call: CurrentCall | None = None) -> Iterator[None]:
+    runtime_token, call_token = _runtime.set(runtime), _call.set(call)
+    try:
+        yield
+    finally:
+        _runtime.reset(runtime_token)
+        _call.reset(call_token)
+
+
+def current(what: str) -> Runtime:
+    try:
+        return _runtime.get()
+    except LookupError:
+        raise NotAllowed(
+            f"{what} was called outside a run. Call it from a job, on the job's own thread; "
+            "in a test, run the job with narrows.testing."
+        ) from None
+
+
+def current_call() -> CurrentCall:
+    """The call that this tool body or hook is running for."""
+    if (call := _call.get()) is None:
+        raise NotAllowed("current_call() works only inside a tool's body or one of its hooks.")
+    return call

@@ -1,0 +1,92 @@
+"""Recorded work inside a job: steps, phases, time and signals."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from pydantic import TypeAdapter
+
+from narrows import codec, definitions, durations, runtime
+from narrows.durations import Duration
+from narrows.errors import DefinitionError
+from narrows.parameters import adapter_for, result_adapter
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+RECORDED_AS = "__narrows_recorded_as__"
+"""The attribute that marks a function as a "step" or a "phase"."""
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """One use of a step or a phase."""
+
+    name: str
+    arguments: codec.Json
+    result: TypeAdapter[Any]
+    perform: Callable[[], Any]
+
+
+def step(function: Callable[P, R]) -> Callable[P, R]:
+    """Runs once and is recorded: the home of randomness and plain I/O. It may read, and never write."""
+    return _recorded("step", function)
+
+
+def phase(function: Callable[P, R]) -> Callable[P, R]:
+    """A part of a job. Once it has returned, replays take its result and load none of its steps."""
+    return _recorded("phase", function)
+
+
+def _recorded(kind: str, function: Callable[P, R]) -> Callable[P, R]:
+    with definitions.declaring(kind, function):
+        name = definitions.checked_name(function.__name__)
+        result, signature = result_adapter(function), inspect.signature(function)
+        if kind == "phase" and inspect.iscoroutinefunction(function):
+            raise ValueError("A phase is synchronous, like its job. Remove async.")
+
+    @functools.wraps(function)
+    def recorded(*args: P.args, **kwargs: P.kwargs) -> R:
+        arguments = codec.storable(signature.bind(*args, **kwargs).arguments)
+        invocation = Invocation(name, arguments, result, lambda: function(*args, **kwargs))
+        engine = runtime.current(f"The {kind} {name}")
+        value: R = engine.step(invocation) if kind == "step" else engine.phase(invocation)
+        return value
+
+    vars(recorded)[RECORDED_AS] = kind
+    return recorded
+
+
+def remaining(work: str) -> None:
+    """Says what is left to do. It goes into the resume record of this phase, and of any stop."""
+    runtime.current("remaining()").remaining(codec.shorten(codec.clean(str(work)), 1_000))
+
+
+def now() -> datetime:
+    """The time in UTC, recorded so that a replay sees the same."""
+    return runtime.current("now()").now()
+
+
+def sleep(duration: Duration) -> None:
+    """Waits without holding a worker."""
+    runtime.current("sleep()").sleep(durations.seconds(duration, "A sleep"))
+
+
+class Signal(Generic[R]):
+    """An outside event, sent to a run by name and kept until the job waits for it."""
+
+    def __init__(self, name: str, kind: type[R] | Any = Any) -> None:
+        try:
+            self.name = definitions.checked_name(name)
+            self.adapter = adapter_for(kind, "It")
+        except ValueError as error:
+            raise DefinitionError(f"signal {name!r}: {error}") from None
+
+    def wait(self, timeout: Duration | None = None) -> R | None:
+        """The oldest unread signal of this name, or None if the timeout passes first."""
+        seconds = None if timeout is None else durations.seconds(timeout, "A signal's timeout")
+        value: R | None = runtime.current(f"The signal {self.name}").wait(self, seconds)
+        return value

@@ -1,0 +1,110 @@
+"""The options of a write: what it touches, how it may narrow, and for how long it may be granted."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Literal, Required, TypeAlias, TypedDict
+
+from narrows import codec, durations, limits, narrowing
+from narrows.durations import Duration
+from narrows.hooks import Template
+from narrows.parameters import Parameters
+
+Kind: TypeAlias = Literal["read", "write", "destructive"]
+OnChange: TypeAlias = Literal["ask", "escalate", "raise"]
+
+HOUR = 3_600
+
+
+@dataclass(frozen=True)
+class Idempotent:
+    """The target ignores a repeat of `current_call().key`: for `window` after it first saw it, or for ever."""
+
+    window: Duration | None = None
+
+
+class WriteOptions(TypedDict, total=False):
+    target: Required[str | Callable[..., str]]
+    summary: str | Callable[..., str] | None
+    retry: Idempotent | None
+    timeout: Duration
+    once: str | Callable[..., str] | None
+    version: int | str
+    risk: str
+    identity: str
+    decide_within: Duration
+    start_within: Duration
+
+
+class Terms:
+    def __init__(self, parameters: Parameters, options: WriteOptions) -> None:
+        _check_names(options)
+        summary, once, retry = options.get("summary"), options.get("once"), options.get("retry")
+        self.target = Template("target", options["target"], parameters)
+        self.summary = None if summary is None else Template("summary", summary, parameters)
+        self.once = None if once is None else Template("once", once, parameters)
+        if retry is not None and not isinstance(retry, Idempotent):
+            raise ValueError(f"retry= must be Idempotent(window=…), not {retry!r}. Nothing else is safe.")
+        self.idempotent_for: float | None = None
+        if retry:
+            window = retry.window
+            self.idempotent_for = math.inf if window is None else durations.seconds(window, "window=")
+        self.version = str(options.get("version", 1))
+        self.risk = str(options.get("risk") or "")
+        self.identity = str(options.get("identity") or "")
+        self.decide_within = durations.seconds(
+            options.get("decide_within", 24 * HOUR), "decide_within=", least=1, most=7 * 24 * HOUR
+        )
+        self.start_within = durations.seconds(
+            options.get("start_within", 15 * 60), "start_within=", least=1, most=4 * HOUR
+        )
+        self.narrowings = self._narrowings(parameters)
+
+    def names(self, values: Mapping[str, object]) -> tuple[str, str]:
+        """The target and the `once` name of a call."""
+        target = _name("target", self.target, values)
+        return target, _name("once", self.once, values) if self.once else ""
+
+    def pinned(self) -> codec.Json:
+        templates = [template and template.source for template in (self.target, self.summary, self.once)]
+        narrowings = {name: repr(declared) for name, declared in self.narrowings.items()}
+        windows = [self.idempotent_for, self.decide_within, self.start_within]
+        return codec.storable([templates, narrowings, windows, self.version, self.risk, self.identity])
+
+    def _narrowings(self, parameters: Parameters) -> dict[str, narrowing.Narrowing]:
+        found = {}
+        for name, parameter in parameters.items():
+            try:
+                declared = narrowing.declared(parameter.annotation)
+            except ValueError as error:
+                raise ValueError(f"Parameter {name}: {error}") from None
+            if declared is None:
+                continue
+            for option, template in (("target", self.target), ("once", self.once)):
+                if template and name in template.needs:
+                    raise ValueError(
+                        f"Parameter {name} is part of {option}=, so it cannot narrow. "
+                        f"Take it out of {option}=, or remove {declared!r}."
+                    )
+            found[name] = declared
+        return found
+
+
+def _check_names(options: WriteOptions) -> None:
+    known = list(WriteOptions.__annotations__)
+    for name in options:
+        if name not in known:
+            near = get_close_matches(name, known, n=1)
+            hint = f"Did you mean {near[0]}=?" if near else f"The options are: {', '.join(known)}."
+            raise ValueError(f"There is no option {name}=. {hint}")
+    if "target" not in options:
+        raise ValueError('A write must say what it changes. Add target=, as in target="payment/{payment_id}".')
+
+
+def _name(option: str, template: Template, values: Mapping[str, object]) -> str:
+    text = template.render(values)
+    if not text.strip():
+        raise ValueError(f"{option}= came out empty.")
+    limits.enforce("target_characters", len(text), f"The length of {option}=")
+    return text

@@ -1,0 +1,236 @@
+"""Tools: the only way that a job reaches the world."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from narrows import codec, definitions, durations, runtime
+from narrows.calls import Applied, Evidence, Grounds, Prepared
+from narrows.errors import DefinitionError, InvalidArguments
+from narrows.hooks import Hook
+from narrows.parameters import Parameters, result_adapter
+from narrows.terms import Idempotent, Kind, OnChange, Terms, WriteOptions
+
+__all__ = ["Idempotent", "ReadTool", "Tool", "WriteTool", "tool"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+HookName = Literal["watch", "preview", "lookup", "read_back", "credentials"]
+
+
+class Tool(Generic[P, R]):
+    kind: Kind
+
+    def __init__(self, body: Callable[P, Any], timeout: durations.Duration) -> None:
+        # Only the gateway runs this. There is no `__wrapped__`, so that nothing unwraps it by accident.
+        self._body = body
+        self.name = definitions.checked_name(body.__name__)
+        self.place = definitions.place(body)
+        self.description = definitions.description(body)
+        self.parameters = Parameters(body)
+        self.result = result_adapter(body)
+        self.timeout = durations.seconds(timeout, "timeout=", least=0.001, most=86_400)
+        self.__doc__ = body.__doc__
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} tool {self.name}>"
+
+    def prepare(self, *args: P.args, **kwargs: P.kwargs) -> Prepared[R]:
+        """This call, not yet made."""
+        return Prepared(self, self.parameters.name(args, kwargs))
+
+    def _make(self, prepared: Prepared[R]) -> Any:
+        return runtime.current(f"The tool {self.name}").call(prepared)
+
+
+class ReadTool(Tool[P, R]):
+    kind = "read"
+
+    def __init__(self, body: Callable[P, Any], timeout: durations.Duration, attempts: int) -> None:
+        super().__init__(body, timeout)
+        if type(attempts) is not int or not 1 <= attempts <= 100:
+            raise ValueError(f"attempts= must be a whole number from 1 to 100, not {attempts!r}.")
+        self.attempts = attempts
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        value: R = self._make(self.prepare(*args, **kwargs))
+        return value
+
+
+class WriteTool(Tool[P, R]):
+    def __init__(self, body: Callable[P, Any], kind: Kind, options: WriteOptions) -> None:
+        super().__init__(body, options.get("timeout", 30))
+        self.kind = kind
+        self.terms = Terms(self.parameters, options)
+        self.hooks: dict[HookName, Hook] = {}
+        self.on_change: OnChange = "ask"
+        self.settles: float | None = None
+        self._source = definitions.source(body)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Applied[R]:
+        applied: Applied[R] = self._make(self.prepare(*args, **kwargs))
+        return applied
+
+    def because(
+        self,
+        explanation: str,
+        *,
+        evidence: Iterable[object] | Mapping[str, object] | None = None,
+        unchanged: Iterable[Prepared[Any]] = (),
+    ) -> Explained[P, R]:
+        """This tool, with the job's reasons. `unchanged` pins reads: if one changes, the call raises Stale."""
+        pins = tuple(unchanged)
+        if not all(isinstance(pin, Prepared) and pin.tool.kind == "read" for pin in pins):
+            raise InvalidArguments("unchanged= takes prepared reads, such as [account.prepare(id=7)].")
+        if isinstance(evidence, Mapping):
+            evidence = [Evidence(str(title), value) for title, value in evidence.items()]
+        elif isinstance(evidence, str):
+            evidence = [evidence]
+        return Explained(self, Grounds(str(explanation), None if evidence is None else tuple(evidence), pins))
+
+    def applied(self) -> list[Applied[R]]:
+        """This run's applied calls of this tool, oldest first."""
+        return runtime.current(f"{self.name}.applied()").applied(self)
+
+    @overload
+    def watch(self, function: F, /) -> F: ...
+    @overload
+    def watch(self, /, *, on_change: OnChange = "ask") -> Callable[[F], F]: ...
+    def watch(self, function: Any = None, /, *, on_change: OnChange = "ask") -> Any:
+        """Facts that are pinned in the request and read again just before the write."""
+
+        def attach(function: F) -> F:
+            with definitions.declaring(f"watch hook of {self.name},", function):
+                if on_change not in ("ask", "escalate", "raise"):
+                    raise ValueError(f'on_change= must be "ask", "escalate" or "raise", not {on_change!r}.')
+            self.on_change = on_change
+            return self._attach("watch", function)
+
+        return attach if function is None else attach(function)
+
+    @overload
+    def lookup(self, function: F, /) -> F: ...
+    @overload
+    def lookup(self, /, *, settles: durations.Duration | None = None) -> Callable[[F], F]: ...
+    def lookup(self, function: Any = None, /, *, settles: durations.Duration | None = None) -> Any:
+        """After an unknown outcome: the receipt for `current_call().key`, or None if there is none.
+
+        `settles` promises that a write still absent that long after its deadline will never appear.
+        """
+
+        def attach(function: F) -> F:
+            with definitions.declaring(f"lookup hook of {self.name},", function):
+                self.settles = None if settles is None else durations.seconds(settles, "settles=")
+            return self._attach("lookup", function)
+
+        return attach if function is None else attach(function)
+
+    def preview(self, function: F, /) -> F:
+        """A dry run, which returns a `Preview`. It runs again for every narrowing."""
+        return self._attach("preview", function)
+
+    def read_back(self, function: F, /) -> F:
+        """Looks at the target after the write: what it saw, or False. It may also name `receipt`."""
+        return self._attach("read_back", function, "receipt")
+
+    def credentials(self, function: F, /) -> F:
+        """Makes `current_call().credentials` for one attempt, after its claim. They are never stored."""
+        return self._attach("credentials", function)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything about this tool that an approver relied on."""
+        parts = {
+            "name": self.name,
+            "kind": self.kind,
+            "source": self._source,
+            "schema": {name: parameter.schema for name, parameter in self.parameters.items()},
+            "terms": self.terms.pinned(),
+            "hooks": {name: hook.source for name, hook in self.hooks.items()},
+            "contract": [self.timeout, self.on_change, self.settles],
+        }
+        return codec.digest(codec.canonical(codec.storable(parts)))
+
+    def _attach(self, name: HookName, function: F, *extra: str) -> F:
+        with definitions.declaring(f"{name} hook of {self.name},", function):
+            if name in self.hooks:
+                raise ValueError(f"{self.name} already has a {name} hook. Keep one.")
+            self.hooks[name] = Hook(function, [*self.parameters, *extra])
+        return function
+
+
+@dataclass(frozen=True)
+class Explained(Generic[P, R]):
+    """A write tool with the grounds for one call."""
+
+    tool: WriteTool[P, R]
+    grounds: Grounds
+
+    def prepare(self, *args: P.args, **kwargs: P.kwargs) -> Prepared[R]:
+        return Prepared(self.tool, self.tool.parameters.name(args, kwargs), self.grounds)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Applied[R]:
+        applied: Applied[R] = self.tool._make(self.prepare(*args, **kwargs))
+        return applied
+
+
+class _ReadDecorator(Protocol):
+    @overload
+    def __call__(self, body: Callable[P, Coroutine[Any, Any, R]], /) -> ReadTool[P, R]: ...
+    @overload
+    def __call__(self, body: Callable[P, R], /) -> ReadTool[P, R]: ...
+
+
+class _WriteDecorator(Protocol):
+    @overload
+    def __call__(self, body: Callable[P, Coroutine[Any, Any, R]], /) -> WriteTool[P, R]: ...
+    @overload
+    def __call__(self, body: Callable[P, R], /) -> WriteTool[P, R]: ...
+
+
+class _ToolDecorators:
+    """`@tool.read`, `@tool.write(target=…)` and `@tool.destructive(target=…)`."""
+
+    def __call__(self, *args: object, **kwargs: object) -> None:
+        raise DefinitionError("Say what kind of tool it is: @tool.read, @tool.write or @tool.destructive.")
+
+    @overload
+    def read(self, body: Callable[P, Coroutine[Any, Any, R]], /) -> ReadTool[P, R]: ...
+    @overload
+    def read(self, body: Callable[P, R], /) -> ReadTool[P, R]: ...
+    @overload
+    def read(self, /, *, timeout: durations.Duration = 30, attempts: int = 3) -> _ReadDecorator: ...
+    def read(self, body: Any = None, /, *, timeout: durations.Duration = 30, attempts: int = 3) -> Any:
+        """A tool that changes nothing. It needs no approval."""
+
+        def declare(body: Callable[..., Any]) -> ReadTool[Any, Any]:
+            with definitions.declaring("tool", body):
+                return ReadTool(body, timeout, attempts)
+
+        return declare if body is None else declare(body)
+
+    def write(self, body: None = None, /, **options: Unpack[WriteOptions]) -> _WriteDecorator:
+        """A tool that changes something. Each call waits for a grant."""
+        return _writing("write", body, options)
+
+    def destructive(self, body: None = None, /, **options: Unpack[WriteOptions]) -> _WriteDecorator:
+        """A write that cannot be undone, and is shown as one."""
+        return _writing("destructive", body, options)
+
+
+def _writing(kind: Kind, body: Any, options: WriteOptions) -> _WriteDecorator:
+    def declare(body: Any, /) -> Any:
+        with definitions.declaring("tool", body):
+            return WriteTool(body, kind, options)
+
+    if body is not None:
+        # Used without parentheses: declaring it raises the error that asks for a target.
+        declare(body)
+    return declare
+
+
+tool = _ToolDecorators()
