@@ -1,0 +1,68 @@
+"""Opening and closing escalations. A run that could move is `escalated` exactly while it has an open one."""
+
+from collections.abc import Collection, Sequence
+
+from approvals import queries
+from approvals.differences import Difference
+from approvals.models import Escalation, Findings
+from approvals.states import Choice, EscalationKind, EscalationState
+from principals.queries import owners_named
+from runs.changes import Change
+from runs.models import Call
+from runs.states import MOVING, RunState
+
+
+def open_escalation(
+    change: Change,
+    kind: EscalationKind,
+    summary: str,
+    known: Sequence[str],
+    *,
+    call: Call | None = None,
+    changes: Sequence[Difference] = (),
+    has_lookup: bool = False,
+) -> Escalation:
+    job = change.run.job
+    findings = Findings(known=list(known), changes=list(changes), has_lookup=has_lookup)
+    escalation = Escalation.objects.create(
+        run=change.run,
+        call=call,
+        kind=kind,
+        owner=job.owner if job.owner and owners_named(job.owner, job.name).exists() else "",
+        summary=summary,
+        text=findings.text(),
+        created_at=change.now,
+    )
+    if change.run.state in MOVING:
+        change.move(RunState.ESCALATED, summary)
+    change.record(
+        "escalation.opened",
+        escalation.id,
+        kind=kind,
+        call=str(call.id) if call else None,
+        owner=escalation.owner,
+        summary=summary,
+        findings=findings.data(),
+    )
+    return escalation
+
+
+def close(change: Change, escalation: Escalation, choice: Choice | None, reason: str) -> None:
+    escalation.state, escalation.choice, escalation.reason = EscalationState.RESOLVED, choice or "", reason
+    escalation.resolved_by, escalation.resolved_at = change.actor, change.now
+    escalation.save(update_fields=["state", "choice", "reason", "resolved_by", "resolved_at"])
+    change.record("escalation.resolved", escalation.id, kind=escalation.kind, choice=choice, reason=reason)
+
+
+def close_answered(change: Change, call: Call, kinds: Collection[EscalationKind], reason: str) -> None:
+    """Closes the questions about a call that events have answered."""
+    for escalation in queries.open_escalations(change.run.id).filter(call=call, kind__in=kinds):
+        close(change, escalation, None, reason)
+
+
+def carry_on(change: Change) -> None:
+    """Wakes the run, and sets it moving if the last of its escalations has closed."""
+    if change.run.state == RunState.ESCALATED and not queries.open_escalations(change.run.id).exists():
+        change.go_on()
+    else:
+        change.wake()

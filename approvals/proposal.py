@@ -1,0 +1,88 @@
+"""The frozen content of a request. Its stored text is what the digest covers, and what the page shows."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from narrows import codec
+from narrows.codec import Arguments, Json
+from narrows.scope import Scope
+from narrows.terms import Kind, OnChange
+
+
+class Stored(BaseModel, frozen=True):
+    def data(self) -> Json:
+        return self.model_dump(mode="json")
+
+    def text(self) -> str:
+        return codec.dumps(self.data())
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        return cls.model_validate(codec.loads(text))
+
+
+class Exhibit(Stored, frozen=True):
+    """One piece of evidence."""
+
+    title: str
+    value: Json
+    tool: str | None = None
+    """The read tool that returned it. None if the job only stated it."""
+    arguments: Json = None
+    read_at: datetime | None = None
+
+
+class Pin(Stored, frozen=True):
+    """A read whose result must not change before the write."""
+
+    tool: str
+    arguments: Arguments
+    value: Json
+
+
+class Basis(Stored, frozen=True):
+    """What the job gave as its grounds, resolved against the run's record."""
+
+    explanation: str = ""
+    """The agent's own words. Nothing has checked them."""
+    evidence: list[Exhibit] = []
+    unchanged: list[Pin] = []
+
+
+class DryRun(Stored, frozen=True):
+    before: Json = None
+    after: Json = None
+    blast_radius: Json = None
+    details: Json = None
+    """Whatever a preview hook returned that is not of the usual shape."""
+
+
+class Proposal(Stored, frozen=True):
+    nonce: str
+    """Gives each request its own digest, which cannot be guessed from its arguments."""
+    job: str
+    call: str
+    tool: str
+    kind: Kind
+    version: str
+    fingerprint: str
+    description: str
+    summary: str
+    target: str
+    once: str
+    arguments: Arguments
+    scopes: dict[str, Scope]
+    basis: Basis
+    facts: Arguments
+    on_change: OnChange
+    preview: DryRun | None
+    risk: str
+    identity: str
+    decide_within: float
+    start_within: float
+    reuse: Literal["once"] = "once"
+    if_interrupted: str
+    reads_back: bool
+    done_when: str | None

@@ -1,0 +1,1 @@
+"""History: hash-chained events, and the clock and lock that put them in order."""

@@ -1,0 +1,60 @@
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db import transaction
+
+from audit import clock, control, links
+from audit.models import Event, Payload
+from narrows import codec
+
+SYSTEM_CHAIN = "system"
+
+
+@dataclass
+class Chain:
+    """The end of a chain, for a transaction that holds the lock on it."""
+
+    name: str
+    length: int
+    head: str
+    now: datetime
+    actor: str
+
+    def record(self, kind: str, subject: object = "", /, **facts: object) -> Event:
+        """Appends an event. The facts must be JSON data."""
+        salt, text = secrets.token_hex(16), codec.dumps(facts)
+        payload = Payload.objects.create(digest=links.payload_digest(salt, text), salt=salt, text=text)
+        self.length += 1
+        self.head = links.event_hash(
+            previous=self.head,
+            chain=self.name,
+            number=self.length,
+            at=self.now,
+            kind=kind,
+            actor=self.actor,
+            subject=str(subject),
+            payload=payload.digest,
+        )
+        return Event.objects.create(
+            chain=self.name,
+            number=self.length,
+            at=self.now,
+            kind=kind,
+            actor=self.actor,
+            subject=str(subject),
+            payload=payload,
+            hash=self.head,
+        )
+
+
+@contextmanager
+def changing_system(actor: str) -> Iterator[Chain]:
+    """A transaction that changes accounts or settings. No claim or vote overlaps it."""
+    with transaction.atomic():
+        control.take()
+        last = Event.objects.filter(chain=SYSTEM_CHAIN).order_by("-number").values_list("number", "hash").first()
+        length, head = last or (0, "")
+        yield Chain(SYSTEM_CHAIN, length, head, clock.now(), actor)

@@ -1,0 +1,22 @@
+"""The control lock: first in the lock order. Claims and votes share it; a change of roles takes it alone.
+
+SQLite needs none, since every transaction there begins by taking the whole database.
+"""
+
+from django.db import connection
+
+_KEY = int.from_bytes(b"narrows")
+
+
+def share() -> None:
+    _lock("SELECT pg_advisory_xact_lock_shared(%s)")
+
+
+def take() -> None:
+    _lock("SELECT pg_advisory_xact_lock(%s)")
+
+
+def _lock(statement: str) -> None:
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute(statement, [_KEY])

@@ -1,0 +1,207 @@
+"""Every change to accounts. `actor` is how history names whoever makes it."""
+
+import re
+import secrets
+from collections.abc import Collection, Sequence
+
+from django.contrib.auth import password_validation
+from django.contrib.auth.hashers import make_password
+from django.contrib.auth.models import Group
+from django.core.exceptions import ValidationError
+from django.db.models import Model
+from guardian.shortcuts import assign_perm, remove_perm
+
+from audit.actions import Chain, changing_system
+from narrows import codec
+from narrows.problems import Conflict, Invalid, NotFound
+from principals import queries
+from principals.models import Account, GlobalRole, Install, Token
+from principals.roles import Role
+
+# ASCII only, so that no name can be made to look like another in a list of approvers.
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@+-]{0,149}")
+
+
+def add_account(
+    actor: str,
+    name: str,
+    roles: Collection[Role],
+    *,
+    jobs: Sequence[Model] = (),
+    groups: Collection[str] = (),
+    password: str | None = None,
+) -> Account:
+    """With `jobs`, the roles hold for those alone. Without a password, the account can only use tokens."""
+    account = _unsaved(name, Role.AGENT in roles, password)
+    with changing_system(actor) as chain:
+        _save_new(chain, account)
+        _grant(chain, account, roles, jobs, groups)
+    return account
+
+
+def grant(
+    actor: str,
+    account: Account,
+    roles: Collection[Role],
+    *,
+    jobs: Sequence[Model] = (),
+    groups: Collection[str] = (),
+) -> None:
+    with changing_system(actor) as chain:
+        _grant(chain, account, roles, jobs, groups)
+
+
+def withdraw(
+    actor: str,
+    account: Account,
+    roles: Collection[Role],
+    *,
+    jobs: Sequence[Model] = (),
+    groups: Collection[str] = (),
+) -> None:
+    """Without `jobs`, each role goes wherever it is held. A grant that rests on it is not used."""
+    with changing_system(actor) as chain:
+        rights = queries.rights_of(account)
+        for role in roles:
+            if jobs and role in rights.everywhere:
+                raise Conflict(
+                    "role_is_global",
+                    f"{account.username} is {role} on every job. Withdraw that, then grant it job by job.",
+                )
+            if role not in rights.roles:
+                raise Conflict("role_not_held", f"{account.username} does not have the {role} role.")
+            for job in jobs:
+                remove_perm(role.value, account, job)
+            if not jobs:
+                account.global_roles.filter(role=role).delete()
+                on_jobs = account.userobjectpermission_set
+                on_jobs.filter(permission__codename=role).delete()
+        account.groups.remove(*Group.objects.filter(name__in=groups))
+        chain.record("account.withdrawn", account.username, **_holdings(roles, jobs, groups))
+
+
+def set_password(actor: str, account: Account, password: str) -> None:
+    account.password = _hashed(account, password)
+    with changing_system(actor) as chain:
+        account.save(update_fields=["password"])
+        chain.record("account.password_set", account.username)
+
+
+def set_active(actor: str, account: Account, active: bool) -> None:
+    """A disabled account cannot sign in, its tokens stop working, and its unused approvals are void."""
+    with changing_system(actor) as chain:
+        account.is_active = active
+        account.save(update_fields=["is_active"])
+        chain.record("account.enabled" if active else "account.disabled", account.username)
+        _end_self_approval_in_company(chain)
+
+
+def add_token(actor: str, account: Account) -> str:
+    """The secret, which is not stored."""
+    secret = f"narrows_{secrets.token_urlsafe(32)}"
+    with changing_system(actor) as chain:
+        token = Token.objects.create(account=account, digest=codec.digest(secret), created_at=chain.now)
+        chain.record("token.added", account.username, token=token.pk)
+    return secret
+
+
+def revoke_tokens(actor: str, account: Account) -> int:
+    with changing_system(actor) as chain:
+        count, _ = account.tokens.all().delete()
+        chain.record("token.revoked", account.username, count=count)
+    return count
+
+
+def set_self_approval(actor: str, allowed: bool) -> None:
+    with changing_system(actor) as chain:
+        if allowed and queries.holders(Role.OPERATOR).count() > 1:
+            raise Conflict("not_alone", "Self-approval is for an install with one operator, and this one has several.")
+        _set_self_approval(chain, allowed)
+
+
+def offer_setup(actor: str) -> str | None:
+    """The secret of a new set-up link, which replaces any earlier one. None once a person has an account."""
+    with changing_system(actor) as chain:
+        if queries.has_people():
+            return None
+        secret = secrets.token_urlsafe(32)
+        Install.objects.update_or_create(pk=1, defaults={"setup_digest": codec.digest(secret)})
+        chain.record("setup.offered")
+    return secret
+
+
+def complete_setup(secret: str, name: str, password: str, *, self_approval: bool) -> Account:
+    """Makes the first person, who is admin, operator and owner."""
+    account = _unsaved(name, False, password)
+    with changing_system(account.actor) as chain:
+        if not queries.is_setup_secret(secret):
+            raise NotFound("setup_link_used", "This set-up link has been used or replaced.")
+        Install.objects.update(setup_digest="")
+        _save_new(chain, account)
+        _grant(chain, account, [Role.ADMIN, Role.OPERATOR, Role.OWNER], (), ())
+        if self_approval:
+            _set_self_approval(chain, True)
+    return account
+
+
+def _unsaved(name: str, is_agent: bool, password: str | None) -> Account:
+    account = Account(username=_checked(name), is_agent=is_agent)
+    account.password = make_password(None) if password is None else _hashed(account, password)
+    return account
+
+
+def _checked(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise Invalid(
+            "invalid_name",
+            f"{codec.shorten(name, 160)!r} cannot be a name. Use up to 150 of A-Z, a-z, 0-9 and _ . @ + -, "
+            "starting with a letter or a digit.",
+            field="name",
+        )
+    return name
+
+
+def _hashed(account: Account, password: str) -> str:
+    try:
+        password_validation.validate_password(password, account)
+    except ValidationError as error:
+        raise Invalid("weak_password", " ".join(error.messages), field="password") from None
+    return make_password(password)
+
+
+def _save_new(chain: Chain, account: Account) -> None:
+    if Account.objects.filter(username__iexact=account.username).exists():
+        raise Conflict("name_taken", f"There is already an account named {account.username}.", field="name")
+    account.save()
+    chain.record("account.added", account.username, agent=account.is_agent)
+
+
+def _grant(
+    chain: Chain, account: Account, roles: Collection[Role], jobs: Sequence[Model], groups: Collection[str]
+) -> None:
+    if any((role is Role.AGENT) != account.is_agent for role in roles):
+        raise Invalid("agent_role_is_exclusive", "The agent role excludes every other role. Use two accounts.")
+    if jobs and Role.ADMIN in roles:
+        raise Invalid("admin_role_is_global", "The admin role is for the whole install, and not for a job.")
+    for role in roles:
+        for job in jobs:
+            assign_perm(role.value, account, job)
+        if not jobs:
+            GlobalRole.objects.get_or_create(account=account, role=role)
+    account.groups.add(*(Group.objects.get_or_create(name=_checked(name))[0] for name in groups))
+    chain.record("account.granted", account.username, **_holdings(roles, jobs, groups))
+    _end_self_approval_in_company(chain)
+
+
+def _holdings(roles: Collection[Role], jobs: Sequence[Model], groups: Collection[str]) -> dict[str, object]:
+    return {"roles": sorted(roles), "jobs": [job.pk for job in jobs] or "all", "groups": sorted(groups)}
+
+
+def _end_self_approval_in_company(chain: Chain) -> None:
+    if queries.self_approval() and queries.holders(Role.OPERATOR).count() > 1:
+        _set_self_approval(chain, False)
+
+
+def _set_self_approval(chain: Chain, allowed: bool) -> None:
+    Install.objects.update_or_create(pk=1, defaults={"self_approval": allowed})
+    chain.record("self_approval.on" if allowed else "self_approval.off")

@@ -1,0 +1,55 @@
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.contrib.auth.models import PermissionsMixin
+from django.db import models
+from django.db.models.functions import Lower
+
+
+class AccountManager(BaseUserManager["Account"]):
+    def get_by_natural_key(self, username: str | None) -> "Account":
+        # A phone capitalises the first letter of a name.
+        return self.get(username__iexact=username)
+
+
+class Account(AbstractBaseUser, PermissionsMixin):
+    """A person or an agent. Its rights come from its roles alone: `is_superuser` is never consulted."""
+
+    username = models.CharField(max_length=150, unique=True)
+    is_agent = models.BooleanField(default=False)
+    is_active = models.BooleanField(default=True)
+
+    USERNAME_FIELD = "username"
+
+    objects = AccountManager()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(Lower("username"), name="names_differ_in_more_than_case")]
+
+    @property
+    def actor(self) -> str:
+        """How history names this account."""
+        return f"{'agent' if self.is_agent else 'person'}:{self.username}"
+
+
+class GlobalRole(models.Model):
+    """A role on every job. A role on one job is a django-guardian permission on that job."""
+
+    account = models.ForeignKey(Account, models.PROTECT, related_name="global_roles")
+    role = models.CharField(max_length=16)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["account", "role"], name="a_role_is_held_once")]
+
+
+class Token(models.Model):
+    """Only the digest is stored. The secret is random and long, so a slow hash would add nothing."""
+
+    account = models.ForeignKey(Account, models.PROTECT, related_name="tokens")
+    digest = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField()
+
+
+class Install(models.Model):
+    """The settings of this install that live in the database. There is at most one row."""
+
+    self_approval = models.BooleanField(default=False)
+    setup_digest = models.CharField(max_length=64, blank=True)

@@ -1,0 +1,53 @@
+"""The five roles, and what each may do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+
+
+class Role(StrEnum):
+    OPERATOR = "operator"
+    OWNER = "owner"
+    AUDITOR = "auditor"
+    ADMIN = "admin"
+    AGENT = "agent"
+
+
+class Right(Enum):
+    SEE = "see"
+    START = "start or signal runs of"
+    VOTE = "decide requests of"
+    STEER = "stop, pause or resume work of"
+    RESOLVE = "resolve escalations of"
+
+
+HOLDERS: Mapping[Right, frozenset[Role]] = {
+    Right.SEE: frozenset({Role.OPERATOR, Role.OWNER, Role.AUDITOR}),
+    Right.START: frozenset({Role.OPERATOR, Role.OWNER, Role.AGENT}),
+    Right.VOTE: frozenset({Role.OPERATOR}),
+    Right.STEER: frozenset({Role.OPERATOR, Role.OWNER}),
+    Right.RESOLVE: frozenset({Role.OWNER}),
+}
+
+
+@dataclass(frozen=True)
+class Rights:
+    """One account's roles, as they were when read."""
+
+    account_id: int
+    name: str
+    everywhere: frozenset[Role]
+    by_job: Mapping[str, frozenset[Role]]
+
+    def may(self, right: Right, job: str) -> bool:
+        return bool(HOLDERS[right] & (self.everywhere | self.by_job.get(job, frozenset())))
+
+    def jobs(self, right: Right) -> frozenset[str] | None:
+        """The jobs on which the account has this right. None means all."""
+        if HOLDERS[right] & self.everywhere:
+            return None
+        return frozenset(job for job, roles in self.by_job.items() if HOLDERS[right] & roles)
+
+    @property
+    def roles(self) -> frozenset[Role]:
+        return self.everywhere.union(*self.by_job.values())

@@ -1,0 +1,1 @@
+"""Jobs, runs, steps, calls and leases, and their transitions."""

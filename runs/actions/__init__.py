@@ -1,0 +1,1 @@
+"""Every change to runs and what is in them. All but a start happen inside a `runs.changes.Change`."""

@@ -1,0 +1,163 @@
+"""A write's transitions, with the target and the `once` name that it holds."""
+
+from datetime import timedelta
+from typing import Literal
+
+from narrows import codec
+from narrows.codec import Json
+from narrows.errors import NarrowsError, NotApplied, Refused
+from runs.changes import Change
+from runs.models import Attempt, Call, Once, Target
+from runs.states import (
+    CALL_MOVES,
+    IN_DOUBT,
+    UNSETTLED,
+    AttemptState,
+    CallState,
+    IllegalMove,
+    ReadBack,
+    check_move,
+)
+
+
+def propose(change: Change, call: Call) -> None:
+    call.created_at = change.now
+    call.save(force_insert=True)
+    change.run.lost_leases = 0
+    change.record(
+        "call.proposed",
+        call.id,
+        tool=call.tool,
+        kind=call.kind,
+        target=call.target,
+        arguments=codec.loads(call.arguments),
+    )
+
+
+def end(change: Change, call: Call, error: NarrowsError) -> None:
+    """Settles a call that changed nothing. The job gets this error, now and on every replay."""
+    if isinstance(error, NotApplied):
+        state = CallState.NOT_APPLIED
+    else:
+        state = CallState.REFUSED if isinstance(error, Refused) else CallState.FAILED
+    call.error, call.reason = type(error).__name__, codec.clean(error.reason)
+    _move(change, call, state)
+    _release_all(call)
+    change.record(f"call.{state}", call.id, tool=call.tool, error=call.error, reason=call.reason)
+
+
+def back_off(change: Change, call: Call, hook: str, why: str, delay: timedelta) -> None:
+    call.tries, call.retry_at = min(call.tries + 1, 1_000), change.now + delay
+    call.save(update_fields=["tries", "retry_at"])
+    change.record("call.hook_failed", call.id, tool=call.tool, hook=hook, why=why, tries=call.tries)
+
+
+def forget_tries(call: Call) -> None:
+    call.tries, call.retry_at = 0, None
+    call.save(update_fields=["tries", "retry_at"])
+
+
+def lock_target(name: str) -> Target:
+    Target.objects.bulk_create([Target(name=name)], ignore_conflicts=True)
+    return Target.objects.select_for_update(no_key=True).get(name=name)
+
+
+def take_once(call: Call) -> bool:
+    """Whether the call has its `once` name now. A rival's uncommitted claim is waited for."""
+    if not call.once:
+        return True
+    Once.objects.bulk_create([Once(name=call.once, call=call)], ignore_conflicts=True)
+    return Once.objects.filter(name=call.once, call=call).exists()
+
+
+def start(change: Change, call: Call, target: Target, attempt: Attempt, reads: list[Json]) -> None:
+    Target.objects.filter(name=target.name).update(holder=call, claims=target.claims + 1)
+    attempt.save(force_insert=True)
+    _move(change, call, CallState.STARTED)
+    change.record(
+        "call.claimed",
+        call.id,
+        tool=call.tool,
+        target=call.target,
+        attempt=attempt.number,
+        key=call.key,
+        request=str(attempt.request_id),
+        arguments=codec.loads(attempt.arguments),
+        approvers=codec.loads(attempt.approvers),
+        deadline=attempt.deadline.isoformat(),
+        reads=reads,
+    )
+
+
+def end_attempt(change: Change, attempt: Attempt, state: AttemptState, detail: str, **facts: Json) -> None:
+    attempt.state, attempt.detail, attempt.ended_at = state, detail, change.now
+    attempt.save(update_fields=["state", "detail", "ended_at"])
+    change.record(f"attempt.{state}", attempt.call_id, attempt=attempt.number, detail=detail, **facts)
+
+
+def lose_sight(change: Change, call: Call) -> None:
+    _move(change, call, CallState.UNKNOWN)
+    change.record("call.unknown", call.id, tool=call.tool, target=call.target)
+
+
+def apply(
+    change: Change, call: Call, attempt: Attempt, receipt: Json, source: Literal["tool", "lookup", "owner"]
+) -> None:
+    """The target stays held for the read-back, so that no other write can be mistaken for this one's result."""
+    call.applied_attempt, call.receipt, call.receipt_from = attempt, codec.dumps(receipt), source
+    call.read_back = ReadBack.PENDING if attempt.reads_back else ReadBack.NONE
+    _move(change, call, CallState.APPLIED)
+    if not attempt.reads_back:
+        release_target(call)
+    change.record("call.applied", call.id, tool=call.tool, target=call.target, receipt=receipt, source=source)
+
+
+def rule_out(change: Change, call: Call) -> None:
+    """The owner's word that no attempt so far happened."""
+    for attempt in call.attempts.filter(state__in=IN_DOUBT):
+        end_attempt(change, attempt, AttemptState.RULED_OUT, attempt.detail)
+
+
+def ask_afresh(change: Change, call: Call) -> None:
+    call.expiries = call.reasks = 0
+    _move(change, call, CallState.WAITING)
+    _release_all(call)
+    change.record("call.reopened", call.id, tool=call.tool)
+
+
+def record_read_back(change: Change, call: Call, result: ReadBack, observed: Json, **facts: Json) -> None:
+    call.read_back, call.observed, call.tries, call.retry_at = result, codec.dumps(observed), 0, None
+    call.save(update_fields=["read_back", "observed", "tries", "retry_at"])
+    release_target(call)
+    change.record(f"read_back.{result}", call.id, tool=call.tool, observed=observed, **facts)
+
+
+def read_back_again(call: Call) -> None:
+    call.read_back = ReadBack.PENDING
+    call.save(update_fields=["read_back"])
+
+
+def release_target(call: Call) -> None:
+    Target.objects.filter(holder=call).update(holder=None)
+
+
+def _release_all(call: Call) -> None:
+    release_target(call)
+    if call.once:
+        Once.objects.filter(call=call).delete()
+
+
+_MOVED_WITH_STATE = (
+    *("state", "error", "reason", "applied_attempt", "receipt", "receipt_from", "read_back", "settled_at"),
+    *("tries", "retry_at", "expiries", "reasks"),
+)
+
+
+def _move(change: Change, call: Call, state: CallState) -> None:
+    old = call.state
+    check_move(CALL_MOVES, old, state)
+    call.state, call.tries, call.retry_at = state, 0, None
+    call.settled_at = None if state in UNSETTLED else change.now
+    if not Call.objects.filter(pk=call.pk, state=old).update(**{n: getattr(call, n) for n in _MOVED_WITH_STATE}):
+        raise IllegalMove(f"Call {call.id} is no longer {old}.")
+    change.run.lost_leases = 0

@@ -1,0 +1,71 @@
+"""A run's beginning and end."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+from audit import clock
+from narrows import codec
+from narrows.codec import Arguments, Json
+from principals.models import Account
+from runs.changes import Change, changing
+from runs.models import Job, Run
+from runs.states import RunState
+
+
+def register_jobs(owners: Mapping[str, str]) -> None:
+    """Records each job's owner, for processes that escalate without having its code."""
+    known = dict(Job.objects.filter(name__in=owners).values_list("name", "owner"))
+    for name, owner in owners.items():
+        if known.get(name) != owner:
+            Job.objects.update_or_create(name=name, defaults={"owner": owner})
+
+
+def job_named(name: str) -> Job:
+    """Rights can be given on a job before any process has loaded it."""
+    return Job.objects.get_or_create(name=name)[0]
+
+
+def create(account: Account, job: str, arguments: Arguments, on_behalf_of: Account | None, join_key: str) -> Run:
+    now = clock.now()
+    run = Run.objects.create(
+        job_id=job,
+        input=codec.dumps(arguments),
+        started_by=account,
+        on_behalf_of=on_behalf_of,
+        join_key=join_key,
+        created_at=now,
+        updated_at=now,
+        due_at=now,
+    )
+    with changing(run.id, account.actor) as change:
+        behalf = on_behalf_of.username if on_behalf_of else None
+        change.record("run.created", job=job, input=arguments, on_behalf_of=behalf)
+    return run
+
+
+def store_result(change: Change, result: Json) -> None:
+    change.run.result, change.run.returned_at = codec.dumps(result), change.now
+    change.run.phase = change.run.remaining = ""
+    change.record("run.returned", result=result)
+
+
+def record_check(change: Change, *, held: bool, why: str, holding_since: datetime | None, reads: list[Json]) -> None:
+    change.run.checked_at, change.run.holding_since = change.now, holding_since
+    change.record("check.held" if held else "check.failed", why=why, reads=reads)
+
+
+def restart_check(change: Change) -> None:
+    change.run.returned_at, change.run.holding_since, change.run.checked_at = change.now, None, None
+
+
+def finish(change: Change, state: RunState, reason: str, **facts: Json) -> None:
+    change.move(state, reason)
+    if not change.run.leased_by:
+        change.run.due_at = None
+    change.record(f"run.{state}", reason=reason, **facts)
+
+
+def pause(change: Change, reason: str) -> None:
+    change.move(RunState.PAUSED, reason)
+    change.run.wakes += 1
+    change.record("run.paused", reason=reason)

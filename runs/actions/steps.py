@@ -1,0 +1,29 @@
+"""Recording steps, and the signals that some of them wait for."""
+
+from datetime import datetime
+
+from narrows.codec import Json
+from runs.changes import Change
+from runs.models import Signal, Step
+from runs.states import StepState
+
+
+def record(change: Change, step: Step, state: StepState, *, due_at: datetime | None = None, **facts: Json) -> None:
+    """Stores a new step, or the next state of a pending one."""
+    event = change.record(f"{step.kind}.{state}", step.name, **facts)
+    step.state, step.due_at, step.at, step.payload = state, due_at, change.now, event.payload
+    step.save()
+    change.run.lost_leases = 0
+
+
+def buffer_signal(change: Change, name: str, value: Json, key: str) -> None:
+    event = change.record("signal.sent", name, value=value)
+    Signal.objects.create(run=change.run, name=name, key=key, payload=event.payload, sent_at=change.now)
+    change.wake()
+
+
+def mark_read(change: Change, signal: Signal, *, rejected: str = "") -> None:
+    signal.read_at = change.now
+    signal.save(update_fields=["read_at"])
+    if rejected:
+        change.record("signal.rejected", signal.name, why=rejected)

@@ -1,0 +1,252 @@
+"""JSON is stored as text throughout: digests are taken over it, and `jsonb` would rewrite it."""
+
+import uuid
+
+from django.db import models
+from django.db.models import Q
+
+from audit.models import Payload
+from principals.models import Account
+from principals.roles import Role
+from runs.states import FINAL, CallState, RunState
+
+
+class Job(models.Model):
+    """A job's name, which rights and runs hang on. Its definition is code."""
+
+    name = models.CharField(primary_key=True, max_length=100)
+    owner = models.CharField(max_length=150, blank=True)
+
+    class Meta:
+        default_permissions = ()
+        permissions = [(role.value, f"Is {role.value} of this job") for role in Role if role is not Role.ADMIN]
+
+
+class Run(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    job = models.ForeignKey(Job, models.PROTECT, db_index=False)
+    state = models.CharField(max_length=16, default=RunState.QUEUED)
+    reason = models.TextField(blank=True)
+    """Why it is in this state."""
+    input = models.TextField()
+    result = models.TextField(blank=True)
+
+    started_by = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+    on_behalf_of = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    join_key = models.CharField(max_length=64, blank=True)
+    """While this run is unfinished, a start with the same key joins it."""
+    created_at = models.DateTimeField()
+    updated_at = models.DateTimeField()
+    returned_at = models.DateTimeField(null=True)
+    """When the job's function returned. From then on only the check is left."""
+    holding_since = models.DateTimeField(null=True)
+    checked_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    # Where it stopped.
+    phase = models.TextField(blank=True)
+    remaining = models.TextField(blank=True)
+    waiting_for = models.CharField(max_length=16, blank=True)
+    blocked_on = models.ForeignKey("Target", models.PROTECT, null=True, related_name="+", db_index=False)
+    needs = models.CharField(max_length=250, blank=True)
+    """Something that the last worker lacked. A worker that offers it takes the run before it is due."""
+    needs_since = models.DateTimeField(null=True)
+
+    # Who has it.
+    due_at = models.DateTimeField(null=True)
+    """When a worker should next look. While one holds the run, this is the end of its lease."""
+    wakes = models.PositiveIntegerField(default=0)
+    lease = models.PositiveIntegerField(default=0)
+    leased_by = models.CharField(max_length=100, blank=True)
+    lost_leases = models.PositiveSmallIntegerField(default=0)
+    """Since its last progress."""
+
+    # The end of its chain of events.
+    events = models.PositiveIntegerField(default=0)
+    head = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="run_due"),
+            models.Index(fields=["needs"], condition=Q(needs_since__isnull=False), name="run_needs"),
+            models.Index(fields=["blocked_on"], condition=Q(blocked_on__isnull=False), name="run_blocked"),
+            models.Index(fields=["created_at", "id"], name="run_newest"),
+            models.Index(fields=["job", "created_at"], name="run_by_job"),
+            models.Index(fields=["state", "created_at"], name="run_by_state"),
+            models.Index(fields=["started_by", "created_at"], name="run_by_starter"),
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["job", "join_key"],
+                condition=Q(finished_at__isnull=True) & ~Q(join_key=""),
+                name="one_open_run_a_join_key",
+            ),
+            models.CheckConstraint(
+                condition=Q(state__in=sorted(map(str, FINAL)), finished_at__isnull=False)
+                | (~Q(state__in=sorted(map(str, FINAL))) & Q(finished_at__isnull=True)),
+                name="a_final_run_has_an_end",
+            ),
+        ]
+
+    @property
+    def short_id(self) -> str:
+        return self.id.hex[:6]
+
+    @property
+    def is_final(self) -> bool:
+        return self.state in FINAL
+
+
+class StartKey(models.Model):
+    """An idempotency key, and the run that it started or joined."""
+
+    account = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+    key = models.CharField(max_length=64)
+    body_digest = models.CharField(max_length=64)
+    run = models.ForeignKey(Run, models.PROTECT, related_name="+", db_index=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["account", "key"], name="a_key_starts_one_run")]
+
+
+class Step(models.Model):
+    """A recorded result that replays return. The result itself is its event's payload, stored once."""
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="steps", db_index=False)
+    phase = models.CharField(max_length=32, blank=True)
+    """The key of the phase that it is in. Blank at the top of the job."""
+    kind = models.CharField(max_length=8)
+    name = models.CharField(max_length=100)
+    digest = models.CharField(max_length=32)
+    occurrence = models.PositiveIntegerField()
+    state = models.CharField(max_length=8)
+    tries = models.PositiveSmallIntegerField(default=0)
+    due_at = models.DateTimeField(null=True)
+    at = models.DateTimeField()
+    payload = models.ForeignKey(Payload, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["run", "phase", "kind", "name", "digest", "occurrence"],
+                name="a_step_is_recorded_once",
+            )
+        ]
+        indexes = [models.Index(fields=["run", "id"], condition=Q(kind="read"), name="step_recent_reads")]
+
+
+class Call(models.Model):
+    """One use of a write tool. Reads are steps."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    run = models.ForeignKey(Run, models.PROTECT, related_name="calls", db_index=False)
+    position = models.PositiveIntegerField()
+    """Its place among the run's writes, from 0."""
+    phase = models.TextField(blank=True)
+    tool = models.CharField(max_length=100)
+    kind = models.CharField(max_length=16)
+    state = models.CharField(max_length=16, default=CallState.WAITING)
+    target = models.TextField(blank=True, db_index=True)
+    once = models.TextField(blank=True)
+    given_digest = models.CharField(max_length=64)
+    """Of the arguments as the job gave them, before defaults and validators."""
+    arguments = models.TextField()
+    grounds = models.TextField(blank=True)
+    created_at = models.DateTimeField()
+
+    # Counted so that nothing loops for ever.
+    expiries = models.PositiveSmallIntegerField(default=0)
+    reasks = models.PositiveSmallIntegerField(default=0)
+    tries = models.PositiveSmallIntegerField(default=0)
+    """Failures in a row of the hook that the call is at."""
+    retry_at = models.DateTimeField(null=True)
+
+    # How it ended.
+    error = models.CharField(max_length=32, blank=True)
+    """The exception that the job gets, if it does not get a receipt."""
+    reason = models.TextField(blank=True)
+    applied_attempt = models.ForeignKey("Attempt", models.PROTECT, null=True, related_name="+", db_index=False)
+    receipt = models.TextField(blank=True)
+    receipt_from = models.CharField(max_length=8, blank=True)
+    """"tool", "lookup" or "owner"."""
+    read_back = models.CharField(max_length=16, blank=True)
+    observed = models.TextField(blank=True)
+    settled_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["run", "position"], name="writes_have_one_order"),
+            models.CheckConstraint(
+                condition=~Q(state="applied") | (Q(applied_attempt__isnull=False) & ~Q(receipt="")),
+                name="an_applied_call_has_a_receipt",
+            ),
+        ]
+
+    @property
+    def key(self) -> str:
+        """What the target is told, on every attempt."""
+        return str(self.id)
+
+
+class Attempt(models.Model):
+    """One claim, committed before the body may run."""
+
+    call = models.ForeignKey(Call, models.PROTECT, related_name="attempts", db_index=False)
+    number = models.PositiveSmallIntegerField()
+    state = models.CharField(max_length=16)
+    request_id = models.UUIDField()
+    arguments = models.TextField()
+    approvers = models.TextField()
+    comment = models.TextField(blank=True)
+    idempotent = models.BooleanField()
+    reads_back = models.BooleanField()
+    worker = models.CharField(max_length=100)
+    started_at = models.DateTimeField()
+    deadline = models.DateTimeField()
+    ended_at = models.DateTimeField(null=True)
+    detail = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["call", "number"], name="an_attempt_is_claimed_once")]
+
+
+class Target(models.Model):
+    """Something that writes change, one at a time."""
+
+    name = models.TextField(primary_key=True)
+    holder = models.OneToOneField(Call, models.PROTECT, null=True, related_name="+")
+    claims = models.PositiveBigIntegerField(default=0)
+    """Unchanged between reading the watched facts and claiming, it proves that no write came between."""
+
+
+class Once(models.Model):
+    """A business effect that a call has taken."""
+
+    name = models.TextField(primary_key=True)
+    call = models.OneToOneField(Call, models.PROTECT, related_name="+")
+
+
+class Signal(models.Model):
+    run = models.ForeignKey(Run, models.PROTECT, related_name="signals")
+    name = models.CharField(max_length=100)
+    key = models.CharField(max_length=64, blank=True)
+    payload = models.ForeignKey(Payload, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")
+    sent_at = models.DateTimeField()
+    read_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["run", "key"], condition=~Q(key=""), name="a_key_sends_one_signal")
+        ]
+
+
+class Worker(models.Model):
+    """A worker process, for as long as it keeps saying that it is there."""
+
+    name = models.CharField(primary_key=True, max_length=100)
+    offers = models.TextField()
+    writes = models.BooleanField()
+    started_at = models.DateTimeField()
+    alive_until = models.DateTimeField()
+    worked_at = models.DateTimeField(null=True)
+    """When it last finished a turn on a run."""

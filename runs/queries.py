@@ -1,0 +1,99 @@
+"""Reads of runs. Those that take `rights` return only what that account may see."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from audit import clock
+from narrows import codec
+from narrows.problems import Forbidden, NotFound
+from principals.roles import Right, Rights
+from runs.models import Call, Once, Run, Step, Worker
+from runs.states import IN_FLIGHT, UNSETTLED, CallState, ReadBack, StepKind, StepState
+
+
+def on_jobs(rights: Rights, right: Right, field: str = "job") -> Q:
+    jobs = rights.jobs(right)
+    return Q(**{f"{field}__isnull": False}) if jobs is None else Q(**{f"{field}__in": jobs})
+
+
+def seen_by(rights: Rights, through: str = "") -> Q:
+    """Runs of jobs that the account may see, and those that it started and could start again."""
+    if rights.jobs(Right.SEE) is None:
+        return Q()
+    own = Q(**{f"{through}started_by": rights.account_id}) & on_jobs(rights, Right.START, f"{through}job")
+    return on_jobs(rights, Right.SEE, f"{through}job") | own
+
+
+def visible_runs(rights: Rights) -> QuerySet[Run]:
+    return Run.objects.filter(seen_by(rights)).select_related("started_by", "on_behalf_of")
+
+
+def visible_run(rights: Rights, run_id: UUID) -> Run:
+    if (run := visible_runs(rights).filter(pk=run_id).first()) is None:
+        raise NotFound("no_such_run", "There is no such run, or you may not see it.")
+    return run
+
+
+def require(rights: Rights, right: Right, job: str) -> None:
+    if not rights.may(right, job):
+        raise Forbidden("no_right", f"{rights.name} may not {right.value} {job}.")
+
+
+def open_calls(run_id: UUID) -> QuerySet[Call]:
+    """The calls that the gateway has not finished with."""
+    unfinished = Q(state__in=UNSETTLED) | Q(read_back=ReadBack.PENDING)
+    return Call.objects.filter(unfinished, run=run_id).order_by("position")
+
+
+def started_calls(run_id: UUID) -> QuerySet[Call]:
+    """The calls that have changed something, or may have."""
+    return Call.objects.filter(run=run_id, state__in=[*IN_FLIGHT, CallState.APPLIED]).order_by("position")
+
+
+def once_holder(call: Call) -> Call | None:
+    """Another call that has taken this call's `once` name."""
+    taken = Once.objects.filter(name=call.once).exclude(call=call.id).select_related("call")
+    return next((once.call for once in taken), None) if call.once else None
+
+
+def answered_reads(run_id: UUID) -> QuerySet[Step]:
+    """Newest first."""
+    reads = Step.objects.filter(run=run_id, kind=StepKind.READ, state=StepState.DONE)
+    return reads.select_related("payload").order_by("-id")
+
+
+def due_runs(now: datetime, limit: int) -> list[UUID]:
+    return list(Run.objects.filter(due_at__lte=now).order_by("due_at").values_list("id", flat=True)[:limit])
+
+
+def unblocked_runs(offers: Collection[str], limit: int) -> list[UUID]:
+    """Runs that are not due and can go on: they need what this worker offers, or their target is free."""
+    parked = Run.objects.filter(leased_by="").order_by("updated_at")
+    needing = parked.filter(needs_since__isnull=False, needs__in=offers).values_list("id", flat=True)
+    freed = parked.filter(blocked_on__isnull=False, blocked_on__holder=None).values_list("blocked_on", "id")
+    # Only the longest waiter for each target: the others would find it taken again.
+    first_in_line = dict(reversed(freed[: limit * 10]))
+    return [*needing[:limit], *first_in_line.values()][:limit]
+
+
+def live_workers() -> QuerySet[Worker]:
+    return Worker.objects.filter(alive_until__gt=clock.now())
+
+
+def anyone_offers(need: str) -> bool:
+    return any(need in codec.loads(offers) for offers in live_workers().values_list("offers", flat=True))
+
+
+@dataclass(frozen=True)
+class Fleet:
+    workers: int
+    writers: int
+
+
+def fleet() -> Fleet:
+    writes = list(live_workers().values_list("writes", flat=True))
+    return Fleet(len(writes), sum(writes))

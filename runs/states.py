@@ -1,0 +1,117 @@
+"""The states of runs and calls, and the moves between them."""
+
+from collections.abc import Mapping, Set
+from enum import StrEnum
+
+
+class IllegalMove(RuntimeError):
+    """A fault in Narrows itself: the transaction is rolled back."""
+
+
+def check_move(moves: Mapping[str, Set[str]], old: str, new: str) -> None:
+    if new not in moves.get(old, ()):
+        raise IllegalMove(f"{old} cannot become {new}.")
+
+
+class RunState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    WAITING = "waiting"
+    PAUSED = "paused"
+    ESCALATED = "escalated"
+    VERIFIED = "verified"
+    ACCEPTED = "accepted"
+    UNVERIFIED = "unverified"
+    DECLINED = "declined"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+_R = RunState
+FINAL = frozenset({_R.VERIFIED, _R.ACCEPTED, _R.UNVERIFIED, _R.DECLINED, _R.FAILED, _R.CANCELLED})
+MOVING = frozenset({_R.QUEUED, _R.RUNNING, _R.WAITING})
+"""The states in which a run goes on without a person starting it again."""
+
+_STOPPED = {_R.PAUSED, _R.ESCALATED, _R.CANCELLED}
+RUN_MOVES: Mapping[str, Set[str]] = {
+    _R.QUEUED: {_R.RUNNING, *_STOPPED},
+    _R.RUNNING: {_R.WAITING, _R.QUEUED, _R.VERIFIED, _R.UNVERIFIED, _R.DECLINED, _R.FAILED, *_STOPPED},
+    _R.WAITING: {_R.QUEUED, _R.RUNNING, *_STOPPED},
+    _R.PAUSED: {_R.QUEUED, _R.RUNNING, _R.ESCALATED, _R.CANCELLED},
+    _R.ESCALATED: {_R.QUEUED, _R.RUNNING, _R.UNVERIFIED, _R.CANCELLED},
+}
+
+
+class Wait(StrEnum):
+    """What a parked run is waiting for."""
+
+    APPROVAL = "approval"
+    TARGET = "target"
+    RETRY = "retry"
+    OUTCOME = "outcome"
+    TIME = "time"
+    SIGNAL = "signal"
+    CHECK = "check"
+    WORKER = "worker"
+    WRITES = "writes"
+
+
+class CallState(StrEnum):
+    WAITING = "waiting"
+    STARTED = "started"
+    UNKNOWN = "unknown"
+    APPLIED = "applied"
+    NOT_APPLIED = "not_applied"
+    REFUSED = "refused"
+    FAILED = "failed"
+
+
+_C = CallState
+IN_FLIGHT = frozenset({_C.STARTED, _C.UNKNOWN})
+UNSETTLED = frozenset({_C.WAITING, *IN_FLIGHT})
+
+# Every state can become applied, because a late receipt outranks whatever was believed before it.
+CALL_MOVES: Mapping[str, Set[str]] = {
+    _C.WAITING: {_C.STARTED, _C.REFUSED, _C.FAILED, _C.APPLIED},
+    _C.STARTED: {_C.STARTED, _C.UNKNOWN, _C.NOT_APPLIED, _C.APPLIED},
+    _C.UNKNOWN: {_C.STARTED, _C.WAITING, _C.NOT_APPLIED, _C.APPLIED},
+    _C.NOT_APPLIED: {_C.APPLIED},
+    _C.REFUSED: {_C.APPLIED},
+    _C.FAILED: {_C.APPLIED},
+}
+
+
+class AttemptState(StrEnum):
+    SENT = "sent"
+    UNKNOWN = "unknown"
+    APPLIED = "applied"
+    NOT_APPLIED = "not_applied"
+    NOT_SENT = "not_sent"
+    """It was claimed, and its worker was held up for too long to run the body."""
+    RULED_OUT = "ruled_out"
+    """The owner said that it did not happen."""
+
+
+IN_DOUBT = frozenset({AttemptState.SENT, AttemptState.UNKNOWN})
+
+
+class ReadBack(StrEnum):
+    NONE = ""
+    PENDING = "pending"
+    CONFIRMED = "confirmed"
+    FAILED = "failed"
+
+
+class StepKind(StrEnum):
+    READ = "read"
+    STEP = "step"
+    PHASE = "phase"
+    NOW = "now"
+    SLEEP = "sleep"
+    SIGNAL = "signal"
+
+
+class StepState(StrEnum):
+    PENDING = "pending"
+    DONE = "done"
+    FAILED = "failed"
