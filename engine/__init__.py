@@ -1,0 +1,1 @@
+"""Runs jobs: the gateway, replay, workers, and the actions that span apps."""

@@ -1,0 +1,1 @@
+"""What people and programs can do to runs. Pages, the API and commands all call these."""

@@ -1,0 +1,36 @@
+"""Checks on what people and programs send, shared by the actions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from narrows import codec, limits
+from narrows.codec import Json
+from narrows.problems import Invalid, TooLarge
+
+
+@contextmanager
+def within_limits(field: str) -> Iterator[None]:
+    try:
+        yield
+    except limits.LimitExceeded as error:
+        raise TooLarge("limit_exceeded", str(error), field=field) from None
+
+
+def reason(text: str, *, required: bool) -> str:
+    with within_limits("reason"):
+        limits.enforce("reason_characters", len(text), "The length of the reason")
+    text = codec.clean(text).replace("\r\n", "\n").strip()
+    if required and not text:
+        raise Invalid("reason_required", "Give a reason. It is kept in the history.", field="reason")
+    return text
+
+
+def data(value: object, field: str) -> Json:
+    """JSON data that can be stored exactly."""
+    try:
+        with within_limits(field):
+            stored = codec.exact(codec.ANYTHING, value)
+            limits.enforce("argument_bytes", codec.size(stored), f"The size of {field}")
+    except ValueError as error:
+        raise Invalid("invalid_value", f"{field} cannot be stored: {codec.message_of(error)}", field=field) from None
+    return stored

@@ -1,0 +1,103 @@
+"""An owner's answer to an escalation."""
+
+from uuid import UUID
+
+from approvals import guidance, queries
+from approvals.actions import escalations
+from approvals.models import Escalation
+from approvals.states import Choice, EscalationKind, EscalationState
+from engine.actions import inputs
+from engine.actions.steering import cancel_run
+from engine.catalog import Catalog
+from engine.nudging import nudge
+from engine.stages import settling
+from narrows import Expired, NotApplied, Stale, codec
+from narrows.codec import Json
+from narrows.parameters import explain
+from narrows.problems import Conflict, Invalid
+from principals.models import Account
+from principals.queries import rights_of
+from principals.roles import Right
+from runs.actions import calls, lifecycle
+from runs.changes import Change, changing
+from runs.models import Call
+from runs.queries import require
+from runs.states import IN_DOUBT, RunState
+
+
+def resolve(
+    account: Account, catalog: Catalog, escalation_id: UUID, choice: str, reason: str, receipt: Json = None
+) -> None:
+    """`receipt` goes with the choice "applied": it is what the job gets in place of the tool's own."""
+    rights = rights_of(account)
+    escalation = queries.visible_escalation(rights, escalation_id)
+    require(rights, Right.RESOLVE, escalation.run.job_id)
+    reason, receipt = inputs.reason(reason, required=True), inputs.data(receipt, "receipt")
+    if choice == Choice.APPLIED and escalation.call and escalation.kind == EscalationKind.UNKNOWN_OUTCOME:
+        _check_receipt(catalog, escalation.run.job_id, escalation.call, receipt)
+    with changing(escalation.run_id, account.actor) as change:
+        escalation = queries.visible_escalation(rights, escalation_id)
+        chosen = _legal(escalation, choice)
+        stays_open = escalation.kind == EscalationKind.UNKNOWN_OUTCOME and chosen in (
+            Choice.STOP,
+            Choice.RELEASE,
+        )
+        if stays_open:
+            change.record("escalation.answered", escalation.id, kind=escalation.kind, choice=chosen, reason=reason)
+        else:
+            escalations.close(change, escalation, chosen, reason)
+        if chosen is Choice.STOP:
+            cancel_run(change, f"Stopped by {account.username}: {reason}")
+        elif chosen is Choice.CLOSE:
+            lifecycle.finish(change, RunState.UNVERIFIED, f"Closed by {account.username}, not done: {reason}")
+        elif escalation.call:
+            _for_call(change, escalation, escalation.call, chosen, reason, receipt)
+        elif chosen is Choice.CHECK_AGAIN:
+            lifecycle.restart_check(change)
+        if change.run.leased_by or escalation.call or not change.run.is_final:
+            escalations.carry_on(change)
+    nudge(escalation.run_id)
+
+
+def _legal(escalation: Escalation, choice: str) -> Choice:
+    if escalation.state != EscalationState.OPEN:
+        kind, _, name = escalation.resolved_by.partition(":")
+        how = f"by {name}, who chose {escalation.choice}" if escalation.choice else f"by events ({kind} {name})"
+        raise Conflict("already_resolved", f"This escalation was already resolved {how}. {escalation.reason}")
+    choices = [way.choice for way in guidance.ways_on(escalation)]
+    if choice not in choices:
+        raise Invalid("invalid_choice", f"The choices here are: {', '.join(choices)}.", field="choice")
+    return Choice(choice)
+
+
+def _check_receipt(catalog: Catalog, job: str, call: Call, receipt: Json) -> None:
+    tool = catalog.write(job, call.tool)
+    if tool and tool.result.core_schema["type"] == "none":
+        return
+    if receipt is None or receipt == "":
+        raise Invalid("receipt_required", "Give the receipt: what the target shows as proof.", field="receipt")
+    try:
+        if tool:
+            codec.decode(tool.result, receipt)
+    except Exception as error:
+        detail = f"The job will use this as the result of {call.tool}, and it does not fit: {explain(error)}"
+        raise Invalid("invalid_receipt", detail, field="receipt") from None
+
+
+def _for_call(change: Change, escalation: Escalation, call: Call, choice: Choice, reason: str, receipt: Json) -> None:
+    if choice is Choice.APPLIED:
+        settling.apply(change, call, call.attempts.filter(state__in=IN_DOUBT).latest("number"), receipt, "owner")
+    elif choice is Choice.NOT_APPLIED:
+        calls.rule_out(change, call)
+        if change.run.is_final:
+            calls.end(change, call, NotApplied(reason))
+        else:
+            calls.ask_afresh(change, call)
+    elif choice is Choice.RELEASE:
+        calls.release_target(call)
+    elif choice is Choice.REFUSE:
+        calls.end(change, call, Expired(reason) if escalation.kind == EscalationKind.EXPIRY else Stale(reason))
+    elif choice is Choice.CHECK_AGAIN:
+        calls.read_back_again(call)
+    elif choice is Choice.LOOK_AGAIN:
+        calls.forget_tries(call)

@@ -1,0 +1,143 @@
+"""Starting runs, and sending them signals."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.db import IntegrityError, transaction
+
+from engine.actions import inputs
+from engine.catalog import AnyJob, Catalog
+from engine.nudging import nudge
+from narrows import codec, definitions
+from narrows.codec import Arguments, Json
+from narrows.parameters import ArgumentsTooLarge, InvalidArgument, explain
+from narrows.problems import Conflict, Invalid, NotFound, TooLarge
+from principals.models import Account
+from principals.queries import named, rights_of
+from principals.roles import Right
+from runs import queries
+from runs.actions import lifecycle, steps
+from runs.changes import changing
+from runs.models import Run, StartKey
+
+_MOST_RACES = 3
+
+
+@dataclass(frozen=True)
+class Started:
+    run: Run
+    created: bool
+
+
+def startable(account: Account, catalog: Catalog, name: str) -> AnyJob:
+    rights = rights_of(account)
+    known = [job for job in catalog if rights.may(Right.START, job) or rights.may(Right.SEE, job)]
+    if name not in known:
+        jobs = ", ".join(known) or "none"
+        raise NotFound("no_such_job", f"There is no job {codec.shorten(name, 100)!r} for you. Your jobs: {jobs}.")
+    queries.require(rights, Right.START, name)
+    return catalog[name]
+
+
+def start(
+    account: Account,
+    catalog: Catalog,
+    name: str,
+    given: Mapping[str, Json],
+    *,
+    on_behalf_of: str | None = None,
+    key: str = "",
+    join: bool = False,
+) -> Started:
+    """The same `key` again gives the same run. With `join`, so does an unfinished run with the same input."""
+    job = startable(account, catalog, name)
+    body = codec.digest(codec.canonical([name, inputs.data(given, "input"), on_behalf_of]))
+    key = key and codec.digest(codec.clean(key))
+    if earlier := _by_key(account, key, body):
+        return Started(earlier, False)
+    arguments, person = validate_input(job, given), _person(on_behalf_of)
+    join_key = codec.digest(codec.canonical([account.pk, arguments])) if join else ""
+    lifecycle.register_jobs({name: job.owner})
+    races = 0
+    while True:
+        try:
+            with transaction.atomic():
+                started = _start_or_join(account, name, arguments, person, join_key)
+                if key:
+                    StartKey.objects.create(account=account, key=key, body_digest=body, run=started.run)
+        except IntegrityError:
+            if earlier := _by_key(account, key, body):
+                return Started(earlier, False)
+            if (races := races + 1) == _MOST_RACES:
+                raise
+        else:
+            nudge(started.run.id)
+            return started
+
+
+def validate_input(job: AnyJob, given: Mapping[str, Json]) -> Arguments:
+    try:
+        return job.parameters.normalise(given, stored=True)
+    except InvalidArgument as error:
+        raise Invalid("invalid_input", f"{error.parameter}: {error.why}", field=error.parameter) from None
+    except ArgumentsTooLarge as error:
+        raise TooLarge("limit_exceeded", error.reason) from None
+
+
+def send_signal(account: Account, catalog: Catalog, run_id: UUID, name: str, value: Json, *, key: str = "") -> None:
+    """Anyone who could start the job may signal its runs. The same `key` again sends nothing."""
+    rights, run = rights_of(account), Run.objects.filter(pk=run_id).first()
+    if run is None or not rights.may(Right.START, run.job_id):
+        run = queries.visible_run(rights, run_id)
+    queries.require(rights, Right.START, run.job_id)
+    value, key = inputs.data(value, "value"), key and codec.digest(f"{account.pk}:{codec.clean(key)}")
+    _check_signal(catalog.get(run.job_id), name, value)
+    with changing(run_id, account.actor) as change:
+        if key and (sent := change.run.signals.filter(key=key).select_related("payload").first()):
+            if (sent.name, codec.canonical(codec.loads(sent.payload.text)["value"])) != (
+                name,
+                codec.canonical(value),
+            ):
+                raise _key_reused()
+            return
+        if change.run.is_final:
+            raise Conflict("run_finished", f"The run is {change.run.state}, so it takes no signal.")
+        steps.buffer_signal(change, name, value, key)
+    nudge(run_id)
+
+
+def _check_signal(job: AnyJob | None, name: str, value: Json) -> None:
+    try:
+        definitions.checked_name(name)
+        if job and name in job.signals:
+            codec.decode(job.signals[name].adapter, value)
+    except Exception as error:
+        raise Invalid("invalid_signal", explain(error)) from None
+
+
+def _start_or_join(account: Account, job: str, arguments: Arguments, person: Account | None, join_key: str) -> Started:
+    if join_key and (run := Run.objects.filter(job=job, join_key=join_key, finished_at=None).first()):
+        with changing(run.id, account.actor) as change:
+            change.record("run.joined")
+        return Started(run, False)
+    return Started(lifecycle.create(account, job, arguments, person, join_key), True)
+
+
+def _by_key(account: Account, key: str, body: str) -> Run | None:
+    used = StartKey.objects.filter(account=account, key=key).select_related("run").first() if key else None
+    if used and used.body_digest != body:
+        raise _key_reused()
+    return used.run if used else None
+
+
+def _key_reused() -> Invalid:
+    return Invalid("idempotency_key_reused", "This Idempotency-Key was already used with another body.")
+
+
+def _person(name: str | None) -> Account | None:
+    """An unknown name is refused: it could not be kept from approving its own run."""
+    try:
+        return None if name is None else named(name)
+    except NotFound as error:
+        raise Invalid(error.code, f"on_behalf_of: {error.detail}", field="on_behalf_of") from None

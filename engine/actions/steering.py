@@ -1,0 +1,85 @@
+"""Cancelling, pausing and resuming runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from uuid import UUID
+
+from approvals.actions import escalations, requests
+from approvals.queries import open_escalations
+from approvals.states import ABOUT_AN_EFFECT
+from engine.actions import inputs
+from engine.nudging import nudge
+from narrows import Revoked
+from narrows.problems import Conflict
+from principals.models import Account
+from principals.queries import rights_of
+from principals.roles import Right, Rights
+from runs import queries
+from runs.actions import calls, lifecycle
+from runs.changes import Change, changing
+from runs.models import Call, Run
+from runs.states import MOVING, CallState, RunState
+
+
+def may_cancel(rights: Rights, run: Run) -> bool:
+    own = run.started_by_id == rights.account_id and rights.may(Right.START, run.job_id)
+    return own or rights.may(Right.STEER, run.job_id)
+
+
+def cancel(account: Account, run_id: UUID, reason: str = "") -> list[Call]:
+    """Returns the writes that had already started. Cancelling does not stop or undo those."""
+    reason = inputs.reason(reason, required=False)
+    with _steering(account, run_id, own_is_enough=True) as change:
+        if change.run.state != RunState.CANCELLED:
+            _require(change, "cancelled", not change.run.is_final)
+            cancel_run(change, f"Cancelled by {account.username}{f': {reason}' if reason else '.'}")
+        return list(queries.started_calls(run_id))
+
+
+def pause(account: Account, run_id: UUID, reason: str = "") -> None:
+    """The run starts nothing more. A write in flight finishes, and the clocks of a request keep running."""
+    reason = inputs.reason(reason, required=False)
+    with _steering(account, run_id) as change:
+        if change.run.state != RunState.PAUSED:
+            _require(change, "paused", change.run.state in MOVING)
+            lifecycle.pause(change, f"Paused by {account.username}{f': {reason}' if reason else '.'}")
+
+
+def resume(account: Account, run_id: UUID) -> None:
+    with _steering(account, run_id) as change:
+        _require(change, "resumed", change.run.state == RunState.PAUSED)
+        if escalation := open_escalations(run_id).first():
+            change.move(RunState.ESCALATED, escalation.summary)
+        else:
+            change.go_on()
+        change.record("run.resumed", state=change.run.state)
+
+
+def cancel_run(change: Change, reason: str) -> None:
+    for call in change.run.calls.filter(state=CallState.WAITING):
+        requests.cancel_live(change, call, reason)
+        calls.end(change, call, Revoked(reason))
+    for escalation in open_escalations(change.run.id).exclude(kind__in=ABOUT_AN_EFFECT):
+        escalations.close(change, escalation, None, reason)
+    if started := sorted({call.tool for call in queries.started_calls(change.run.id)}):
+        reason = f"{reason.removesuffix('.')}. {', '.join(started)} had already started, and is not undone."
+    lifecycle.finish(change, RunState.CANCELLED, reason)
+    if change.run.leased_by or queries.open_calls(change.run.id).exists():
+        change.wake()
+
+
+@contextmanager
+def _steering(account: Account, run_id: UUID, *, own_is_enough: bool = False) -> Iterator[Change]:
+    rights = rights_of(account)
+    run = queries.visible_run(rights, run_id)
+    if not (own_is_enough and may_cancel(rights, run)):
+        queries.require(rights, Right.STEER, run.job_id)
+    with changing(run_id, account.actor) as change:
+        yield change
+    nudge(run_id)
+
+
+def _require(change: Change, participle: str, possible: bool) -> None:
+    if not possible:
+        code = "run_finished" if change.run.is_final else "wrong_state"
+        raise Conflict(code, f"The run is {change.run.state}, so it cannot be {participle}.")

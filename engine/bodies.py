@@ -1,0 +1,109 @@
+"""The only place where a tool's body or hook is run: on a thread of its own, under a time limit.
+
+A thread cannot be killed, so one that overruns is left to finish, and what it returns can still be kept.
+"""
+
+import asyncio
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+from uuid import uuid4
+
+from django.db import connections
+
+from audit import clock
+from narrows import CurrentCall, ReadTool, WriteTool, codec, durations, limits, runtime
+from narrows.codec import Json
+
+_LOOK_EVERY_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: Json = None
+    error: BaseException | None = None
+
+    @property
+    def why(self) -> str:
+        return codec.describe(self.error) if self.error else ""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What surrounds user code while it runs."""
+
+    runtime: runtime.Runtime
+    is_cancelled: Callable[[], bool]
+
+
+def run_read(tool: ReadTool[Any, Any], values: Mapping[str, object], setting: Setting, attempt: int) -> Outcome:
+    def read() -> Json:
+        result = codec.storable(settle(tool._body(**values)))
+        limits.enforce("result_bytes", codec.size(result), f"The result of {tool.name}")
+        return result
+
+    deadline = clock.local() + timedelta(seconds=tool.timeout)
+    return run(read, setting, CurrentCall(key=str(uuid4()), deadline=deadline, attempt=attempt), tool.timeout)
+
+
+def run_write(
+    tool: WriteTool[Any, Any],
+    values: Mapping[str, object],
+    setting: Setting,
+    call: CurrentCall,
+    *,
+    seconds: float,
+    on_late: Callable[[Outcome], None],
+) -> Outcome:
+    return run(lambda: as_receipt(settle(tool._body(**values))), setting, call, seconds, on_late)
+
+
+def as_receipt(value: object) -> Json:
+    return codec.excerpt(codec.storable(value), limits.limits().result_bytes)
+
+
+def settle(result: Any) -> Any:
+    """The result of a function that may have been `async def`."""
+
+    async def finish(awaitable: Awaitable[Any]) -> Any:
+        return await awaitable
+
+    return asyncio.run(finish(result)) if inspect.isawaitable(result) else result
+
+
+def run(
+    work: Callable[[], Json],
+    setting: Setting,
+    call: CurrentCall | None,
+    seconds: float,
+    on_late: Callable[[Outcome], None] | None = None,
+) -> Outcome:
+    future: Future[Outcome] = Future()
+
+    def on_thread() -> None:
+        try:
+            with runtime.bound(setting.runtime, call):
+                outcome = Outcome(work())
+        except BaseException as error:
+            outcome = Outcome(error=error)
+        try:
+            future.set_result(outcome)
+        finally:
+            connections.close_all()
+
+    deadline = time.monotonic() + seconds
+    threading.Thread(target=on_thread, name="narrows-body", daemon=True).start()
+    while not wait([future], max(0, min(_LOOK_EVERY_SECONDS, deadline - time.monotonic()))).done:
+        timed_out = time.monotonic() >= deadline
+        if (timed_out or setting.is_cancelled()) and call:
+            call.cancellation.set()
+        if timed_out:
+            if on_late:
+                future.add_done_callback(lambda late: on_late(late.result()))
+            return Outcome(error=TimeoutError(f"No answer within {durations.spell(round(seconds, 1))}."))
+    return future.result()

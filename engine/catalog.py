@@ -1,0 +1,59 @@
+"""The jobs that this process has loaded."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from narrows import DefinitionError, Job, WriteTool
+
+AnyJob: TypeAlias = Job[Any, Any]
+AnyWrite: TypeAlias = WriteTool[Any, Any]
+
+WRITES = "writes"
+"""Offered by a worker that is allowed to write."""
+
+
+def job_need(job: str) -> str:
+    return f"job:{job}"
+
+
+def tool_need(job: str, tool: str) -> str:
+    return f"tool:{job}/{tool}"
+
+
+def version_need(job: str, fingerprint: str) -> str:
+    return f"write:{job}/{fingerprint}"
+
+
+class Catalog(Mapping[str, AnyJob]):
+    def __init__(self, jobs: Iterable[AnyJob] = ()) -> None:
+        self._jobs: dict[str, AnyJob] = {}
+        for job in jobs:
+            job.check_definition()
+            if (other := self._jobs.setdefault(job.name, job)) is not job:
+                raise DefinitionError(f"{job.place}: job {job.name}: {other.place} has the same name. Rename one.")
+
+    def __getitem__(self, name: str) -> AnyJob:
+        return self._jobs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(sorted(self._jobs))
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def write(self, job: str, tool: str) -> AnyWrite | None:
+        return self[job].writes.get(tool) if job in self else None
+
+    def owners(self) -> dict[str, str]:
+        return {name: job.owner for name, job in self.items()}
+
+    def offers(self, *, writes: bool) -> frozenset[str]:
+        """Everything that a run may need and that a worker with these jobs has."""
+        offered = {WRITES} if writes else set()
+        for name, job in self.items():
+            offered.add(job_need(name))
+            for tool in job.writes.values():
+                offered.add(tool_need(name, tool.name))
+                if writes:
+                    offered.add(version_need(name, tool.fingerprint))
+        return frozenset(offered)

@@ -1,0 +1,172 @@
+"""A turn from start to end: finish the open writes, replay the job, verify it, and park when it must wait."""
+
+import logging
+import traceback
+from datetime import UTC, datetime
+
+from approvals.actions import escalations
+from approvals.queries import open_escalations
+from approvals.states import EscalationKind
+from audit.queries import events
+from engine import bodies, gateway
+from engine.catalog import AnyJob, job_need
+from engine.replay import Replay
+from engine.stages import reading_back, recovering, verifying
+from engine.stops import Overrun, Stopping, Suspend, Woken
+from engine.turn import Turn
+from narrows import Failed, Refused, codec, runtime
+from narrows.codec import Json
+from runs import queries
+from runs.actions import leases, lifecycle
+from runs.actions.leases import Stop
+from runs.models import Run
+from runs.states import IN_FLIGHT, ReadBack, RunState
+
+log = logging.getLogger(__name__)
+
+MOST_LOST_LEASES = 3
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+def take_turn(turn: Turn) -> None:
+    """Returns once the lease is given up. Raises Interrupted, or a database error, if it could not be."""
+    while True:
+        try:
+            return _Pass(turn).run()
+        except Woken:
+            continue
+
+
+class _Pass:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._replay: Replay | None = None
+
+    def run(self) -> None:
+        turn = self._turn
+        try:
+            if turn.run.lost_leases >= MOST_LOST_LEASES:
+                _give_up(turn)
+            self._drive_open_calls()
+            turn.require_running()
+            self._run_job()
+        except Suspend as suspend:
+            self._park(suspend.stop)
+
+    def _drive_open_calls(self) -> None:
+        """Before the replay, so that no job code runs between a grant and its effect."""
+        stops = []
+        for call in queries.open_calls(self._turn.run.id):
+            try:
+                gateway.drive(self._turn, call)
+            except Suspend as suspend:
+                stops.append(suspend.stop)
+        if stops:
+            raise Suspend(min(stops, key=lambda stop: stop.until or _NEVER))
+
+    def _run_job(self) -> None:
+        turn, job = self._turn, self._turn.job
+        if job is None:
+            name = turn.run.job_id
+            turn.leave_for_another(job_need(name), f"Waiting for a worker that has the job {name}.")
+            raise _changed_code(turn, f"No worker has the job {name}.")
+        stored = codec.loads(Run.objects.values_list("input", flat=True).get(pk=turn.run.id))
+        try:
+            arguments = job.parameters.normalise(stored, stored=True)
+            values = job.parameters.decode(arguments)
+        except Failed as error:
+            raise _changed_code(turn, f"The run's input no longer fits the job. {error.reason}") from None
+        if turn.run.returned_at is None and not self._replay_job(job, values):
+            return
+        if job.check:
+            # Decoded afresh: the job may have changed the objects that it was given.
+            verifying.verify(turn, job, job.check, job.parameters.decode(arguments))
+        else:
+            self._finish(RunState.UNVERIFIED, _NO_CHECK)
+
+    def _replay_job(self, job: AnyJob, values: dict[str, object]) -> bool:
+        """Whether the job returned and has a check still to pass."""
+        replay = self._replay = Replay(self._turn, job)
+        try:
+            error, result = _call(job, replay, values)
+            replay.end(f"raised {codec.describe(error)}" if error else "returned")
+        except Overrun as overrun:
+            self._finish(RunState.FAILED, str(overrun))
+            return False
+        if isinstance(error, Refused):
+            self._finish(RunState.DECLINED, f"{type(error).__name__}: {codec.message_of(error)}")
+        elif error:
+            reason = codec.message_of(error) if isinstance(error, Failed) else codec.describe(error)
+            self._finish(RunState.FAILED, reason, trace=_trace(error))
+        else:
+            with self._turn.deciding() as change:
+                lifecycle.store_result(change, result)
+                if job.check is None:
+                    lifecycle.finish(change, RunState.UNVERIFIED, _NO_CHECK)
+                    leases.release_finished(change)
+            self._replay = None
+        return error is None and job.check is not None
+
+    def _finish(self, state: RunState, reason: str, **facts: Json) -> None:
+        with self._turn.deciding() as change:
+            lifecycle.finish(change, state, reason, **facts)
+            leases.release_finished(change)
+
+    def _park(self, stop: Stop) -> None:
+        replay = self._replay
+        with self._turn.deciding() as change:
+            if replay:
+                leases.park(change, stop, phase=replay.phase_label, remaining=replay.remaining_work)
+            else:
+                leases.park(change, stop)
+
+
+_NO_CHECK = "The job ended. It has no done_when check, so nothing has verified it."
+
+
+def _call(job: AnyJob, replay: Replay, values: dict[str, object]) -> tuple[BaseException | None, Json]:
+    try:
+        with runtime.bound(replay):
+            result = job.body(**values)
+    except (Stopping, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        return error, None
+    return None, bodies.as_receipt(result)
+
+
+def _trace(error: BaseException) -> Json:
+    """The job's own frames, without the engine's above and below them."""
+    frames: list[Json] = [
+        codec.clean(f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}")
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("engine", "narrows")
+    ]
+    return frames[-10:]
+
+
+def _changed_code(turn: Turn, why: str) -> Suspend:
+    with turn.deciding() as change:
+        summary = "This run cannot go on with the code that is deployed."
+        escalations.open_escalation(change, EscalationKind.CHANGED_CODE, summary, [why])
+    return Suspend()
+
+
+def _give_up(turn: Turn) -> None:
+    """Runs none of the user's code, since any of it may be what kills the worker."""
+    losses = events(turn.run.id).filter(kind="lease.lost").reverse()[:MOST_LOST_LEASES]
+    why = f"It lost these workers in a row, with no progress: {', '.join(event.subject for event in losses)}."
+    with turn.deciding() as change:
+        change.run.lost_leases = 0
+        for call in queries.open_calls(turn.run.id):
+            if call.state in IN_FLIGHT:
+                recovering.abandon(change, call)
+                if not open_escalations(turn.run.id).filter(call=call, kind=EscalationKind.UNKNOWN_OUTCOME):
+                    recovering.escalate(change, turn, call, why)
+            elif call.read_back == ReadBack.PENDING:
+                reading_back.fail(change, call, why)
+        if turn.running:
+            summary = f"This run lost its worker {MOST_LOST_LEASES} times in a row."
+            known = [why, "The last time, it was the only run that the worker was given."]
+            escalations.open_escalation(change, EscalationKind.CRASH, summary, known)
+    raise Suspend

@@ -1,0 +1,129 @@
+"""The one path that every call takes.
+
+    validate → classify → authorize → request → finalize scope → execute → read back → verify → record
+
+A read goes from authorize to execute. Verify belongs to the whole run, and comes once its calls have
+settled. Each stage records itself as it commits, so any worker can take a call up where another left it.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+from approvals.actions import requests
+from approvals.models import Request
+from engine import faults
+from engine.catalog import AnyJob, AnyWrite
+from engine.stages import (
+    admitting,
+    asking,
+    claiming,
+    finalizing,
+    grounding,
+    reading,
+    reading_back,
+    recovering,
+    sending,
+)
+from engine.stages.drift import Objection
+from engine.stops import Woken
+from engine.turn import Turn
+from narrows import Failed, Prepared, ReadTool, codec, errors, limits
+from runs.models import Call, Step
+from runs.states import IN_FLIGHT, CallState, ReadBack, StepState
+
+
+def read(
+    turn: Turn, job: AnyJob, tool: ReadTool[Any, Any], prepared: Prepared[Any], find: Callable[[str], Step]
+) -> Step:
+    """`find` gives the step for these arguments, which is already settled on a replay."""
+    try:
+        arguments = admitting.validate(prepared)
+    except Failed as failure:
+        step = find(admitting.given_digest(prepared)[:32])
+        if step.state == StepState.PENDING:
+            reading.refuse(turn, step, _given(prepared), failure)
+        return step
+    step = find(admitting.step_digest(arguments))
+    if step.state == StepState.PENDING:
+        try:
+            admitting.authorize(job, tool)
+            reading.read(turn, tool, arguments, step)
+        except Failed as failure:
+            reading.refuse(turn, step, arguments, failure)
+    return step
+
+
+def write(turn: Turn, job: AnyJob, tool: AnyWrite, prepared: Prepared[Any], position: int, phase: str) -> Call:
+    call = Call(run_id=turn.run.id, position=position, phase=phase, tool=tool.name, kind=tool.kind)
+    call.given_digest = admitting.given_digest(prepared)
+    try:
+        arguments = admitting.validate(prepared)
+        call.arguments = codec.dumps(arguments)
+        call.target, call.once = admitting.names(tool, arguments)
+        admitting.authorize(job, tool)
+        call.grounds = grounding.resolve(turn.run.id, job, prepared.grounds).text()
+    except Failed as failure:
+        call.arguments = call.arguments or codec.dumps(_given(prepared))
+        while call.state == CallState.WAITING:
+            turn.require_running()
+            with suppress(Woken):
+                asking.refuse(turn, call, getattr(errors, reading.public_name(failure))(failure.reason))
+        return call
+    return drive(turn, call)
+
+
+def drive(turn: Turn, call: Call) -> Call:
+    """Takes a write as far as it can go, from the stored call alone. Returns it settled, or suspends the run."""
+    while True:
+        with suppress(Woken):
+            if call.state == CallState.WAITING:
+                turn.require_running()
+                if request := asking.granted(turn, call):
+                    _first_send(turn, call, request)
+            elif call.state in IN_FLIGHT:
+                if again := recovering.recover(turn, call):
+                    _send_again(turn, call, *again)
+            elif call.read_back == ReadBack.PENDING:
+                reading_back.read_back(turn, call)
+            else:
+                if call.state == CallState.APPLIED:
+                    faults.reach(faults.Point.AFTER_READ_BACK, call.tool)
+                return call
+        if not call._state.adding:
+            call = Call.objects.select_related("applied_attempt").get(pk=call.pk)
+
+
+def _first_send(turn: Turn, call: Call, request: Request) -> None:
+    faults.reach(faults.Point.AFTER_APPROVAL, call.tool)
+    finalizing.require_writer(turn, request)
+    if (tool := turn.tool_for(call)) is None:
+        asking.escalate_missing(turn, call)
+    elif not recovering.found_before_claim(turn, call, request, tool):
+        try:
+            _execute(turn, call, request, tool, None)
+        except Objection as objection:
+            with turn.deciding() as change:
+                requests.make_stale(change, request, objection.why, objection.changes, objection.reaction)
+
+
+def _send_again(turn: Turn, call: Call, request: Request, tool: AnyWrite, not_after: datetime | None) -> None:
+    turn.require_running()
+    finalizing.require_writer(turn, request)
+    try:
+        _execute(turn, call, request, tool, not_after)
+    except Objection as objection:
+        # Never a new request: the change may be this call's own effect.
+        recovering.ask_owner(turn, call, f"It was not sent again. {objection.why}", objection.changes)
+
+
+def _execute(turn: Turn, call: Call, request: Request, tool: AnyWrite, not_after: datetime | None) -> None:
+    cleared = finalizing.finalize(turn, call, request, tool)
+    faults.reach(faults.Point.BEFORE_CLAIM, call.tool)
+    if claim := claiming.claim(turn, call, cleared, not_after=not_after):
+        sending.send(turn, call, claim)
+
+
+def _given(prepared: Prepared[Any]) -> codec.Json:
+    return codec.excerpt(codec.storable(prepared.given), limits.limits().argument_bytes)

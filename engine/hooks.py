@@ -1,0 +1,117 @@
+"""Running a write's hooks, and putting what they return into its stored shape."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from approvals.proposal import DryRun
+from audit import clock
+from engine import bodies
+from engine.catalog import AnyJob, AnyWrite
+from engine.live import HOOK_SECONDS, Live
+from narrows import CurrentCall, Failed, ReadTool, codec, limits
+from narrows.codec import Arguments, Json
+from narrows.tools import HookName
+
+_SUMMARY_CHARACTERS = 300
+
+
+class HookFailed(Exception):
+    def __init__(self, hook: str, why: str) -> None:
+        super().__init__(f"The {hook} hook failed: {why}")
+        self.hook, self.why = hook, why
+
+
+class Hooks:
+    """One call's hooks. Each method raises HookFailed if its hook does anything but answer."""
+
+    def __init__(self, tool: AnyWrite, key: str, is_cancelled: Callable[[], bool] = lambda: False) -> None:
+        self._tool, self._key = tool, key
+        self._live = Live(f"a hook of {tool.name}", is_cancelled)
+        self.reads = self._live.reads
+
+    def summary(self, arguments: Arguments, target: str) -> str:
+        tool = self._tool
+        if tool.terms.summary is None:
+            text = f"{tool.name.replace('_', ' ').strip().capitalize()}: {target}"
+        else:
+            try:
+                text = tool.terms.summary.render(tool.parameters.decode(arguments))
+            except Exception as error:
+                raise HookFailed("summary", codec.describe(error)) from None
+        return codec.shorten(text, _SUMMARY_CHARACTERS)
+
+    def facts(self, arguments: Arguments) -> Arguments:
+        if "watch" not in self._tool.hooks:
+            return {}
+        facts = self._run("watch", arguments, _exactly)
+        return facts if isinstance(facts, dict) else {"value": facts}
+
+    def reread(self, job: AnyJob, tool: str, arguments: Arguments) -> Json:
+        """What a read that the job pinned gives now."""
+        read = job.tools.get(tool)
+        try:
+            if not isinstance(read, ReadTool):
+                raise Failed(f"The job no longer lists the read {tool}.")
+            return self._live.read(read, arguments)
+        except Failed as error:
+            raise HookFailed("unchanged", error.reason) from None
+
+    def preview(self, arguments: Arguments) -> DryRun | None:
+        if "preview" not in self._tool.hooks:
+            return None
+        shown = self._run("preview", arguments, _bounded)
+        usual = isinstance(shown, dict) and shown.keys() <= {"before", "after", "blast_radius"}
+        return DryRun.model_validate(shown) if usual else DryRun(details=shown)
+
+    def lookup(self, arguments: Arguments) -> Json:
+        """The receipt, or None if the target does not have the key."""
+        return self._run("lookup", arguments, _found)
+
+    def read_back(self, arguments: Arguments, receipt: Json) -> Json:
+        restored = codec.restore(self._tool.result, receipt)
+        return self._run("read_back", arguments, bodies.as_receipt, {"receipt": restored})
+
+    def credentials(self, arguments: Arguments, call: CurrentCall) -> None:
+        def keep(minted: object) -> None:
+            call.credentials = minted
+
+        if "credentials" in self._tool.hooks:
+            self._run("credentials", arguments, keep, call=call)
+
+    def _run(
+        self,
+        name: HookName,
+        arguments: Arguments,
+        convert: Callable[[Any], Json],
+        extra: Mapping[str, object] | None = None,
+        call: CurrentCall | None = None,
+    ) -> Json:
+        try:
+            values = {**(extra or {}), **self._tool.parameters.decode(arguments)}
+        except Failed as error:
+            raise HookFailed(name, error.reason) from None
+        seconds = max(HOOK_SECONDS, self._tool.timeout)
+        call = call or CurrentCall(key=self._key, deadline=clock.local() + timedelta(seconds=seconds))
+        outcome = self._live.hook(self._tool.hooks[name], values, call, convert, seconds)
+        if outcome.error:
+            raise HookFailed(name, outcome.why)
+        return outcome.value
+
+
+def _exactly(value: object) -> Json:
+    # A substitute for an unstorable fact would compare equal for ever, and hide every change.
+    return _bounded(codec.exact(codec.ANYTHING, value))
+
+
+def _bounded(value: object) -> Json:
+    stored = codec.storable(value)
+    limits.enforce("result_bytes", codec.size(stored), "What it returned")
+    return stored
+
+
+def _found(value: object) -> Json:
+    # False or [] most likely means "not there", and taking it for a receipt would lose the write.
+    if value is not None and not value:
+        raise ValueError(f"It returned {value!r}. Return the receipt, or None if there is none.")
+    return bodies.as_receipt(value)

@@ -1,0 +1,89 @@
+"""The runtime inside a body, hook, step or check: reads are made now and logged, and nothing can write."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from audit import clock
+from engine import bodies
+from engine.bodies import Outcome, Setting
+from engine.catalog import AnyJob, AnyWrite
+from engine.stages import admitting
+from narrows import Applied, CurrentCall, Failed, NotAllowed, Prepared, ReadTool, Signal, codec
+from narrows.codec import Arguments, Json
+from narrows.hooks import Hook
+from narrows.steps import Invocation
+
+HOOK_SECONDS = 30.0
+_LOGGED_READS = 100
+_LOGGED_BYTES = 4_096
+
+
+class Live:
+    def __init__(
+        self,
+        where: str,
+        is_cancelled: Callable[[], bool] = lambda: False,
+        *,
+        job: AnyJob | None = None,
+        receipts: Mapping[str, Sequence[Applied[Any]]] | None = None,
+    ) -> None:
+        """With `job`, only its tools can be read. A hook or check may read with any."""
+        self.setting = Setting(self, is_cancelled)
+        self.reads: list[Json] = []
+        self._where, self._job, self._receipts = where, job, receipts
+
+    def hook(
+        self,
+        hook: Hook,
+        values: Mapping[str, object],
+        call: CurrentCall | None,
+        convert: Callable[[Any], Json] = codec.storable,
+        seconds: float = HOOK_SECONDS,
+    ) -> Outcome:
+        return bodies.run(lambda: convert(bodies.settle(hook(values))), self.setting, call, seconds)
+
+    def read(self, tool: ReadTool[Any, Any], arguments: Arguments) -> Json:
+        outcome = bodies.run_read(tool, tool.parameters.decode(arguments), self.setting, attempt=1)
+        if len(self.reads) < _LOGGED_READS:
+            result = (
+                {"error": outcome.why} if outcome.error else {"result": codec.excerpt(outcome.value, _LOGGED_BYTES)}
+            )
+            self.reads.append({"tool": tool.name, "arguments": codec.excerpt(arguments, _LOGGED_BYTES), **result})
+        if outcome.error:
+            raise Failed(f"{tool.name} failed: {outcome.why}", error=type(outcome.error).__name__)
+        return outcome.value
+
+    def call(self, prepared: Prepared[Any]) -> Any:
+        arguments = admitting.validate(prepared)
+        if not isinstance(prepared.tool, ReadTool):
+            raise self._refusal(f"The write {prepared.tool.name}")
+        if self._job:
+            admitting.authorize(self._job, prepared.tool)
+        return codec.restore(prepared.tool.result, self.read(prepared.tool, arguments))
+
+    def applied(self, tool: AnyWrite) -> list[Applied[Any]]:
+        if self._receipts is None:
+            raise self._refusal(f"{tool.name}.applied()")
+        return list(self._receipts.get(tool.name, ()))
+
+    def step(self, invocation: Invocation) -> Any:
+        return codec.restore(invocation.result, codec.storable(bodies.settle(invocation.perform())))
+
+    def now(self) -> datetime:
+        return clock.local()
+
+    def phase(self, invocation: Invocation) -> Any:
+        raise self._refusal(f"The phase {invocation.name}")
+
+    def remaining(self, work: str) -> None:
+        raise self._refusal("remaining()")
+
+    def sleep(self, seconds: float) -> None:
+        raise self._refusal("sleep()")
+
+    def wait(self, signal: Signal[Any], timeout: float | None) -> Any:
+        raise self._refusal(f"The signal {signal.name}")
+
+    def _refusal(self, what: str) -> NotAllowed:
+        return NotAllowed(f"{what} cannot be used inside {self._where}. Use it in the job itself.")

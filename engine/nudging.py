@@ -1,0 +1,65 @@
+"""Telling workers, through Celery, to look at a run now. A lost message costs one sweep, and nothing else."""
+
+import logging
+import queue
+import threading
+from functools import cache
+from uuid import UUID
+
+from celery import Celery
+from django.conf import settings
+from django.db import transaction
+
+log = logging.getLogger(__name__)
+
+TASK = "narrows.advance"
+IN_PROCESS_BROKER = "memory://"
+
+
+@cache
+def celery_app() -> Celery:
+    # No Django fix-up: it closes database pools between tasks, and the worker tends its own connections.
+    app = Celery("narrows", broker=settings.NARROWS_BROKER_URL, fixups=[], set_as_current=False)
+    app.conf.update(
+        task_default_queue="narrows",
+        task_ignore_result=True,
+        task_publish_retry=False,
+        accept_content=["json"],
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_transport_options={"socket_connect_timeout": 2, "socket_timeout": 5, "socket_keepalive": True},
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+        worker_redirect_stdouts=False,
+        worker_cancel_long_running_tasks_on_connection_loss=False,
+    )
+    return app
+
+
+def nudge(run_id: UUID) -> None:
+    """Returns at once, whatever state the broker is in."""
+    if settings.NARROWS_BROKER_URL != IN_PROCESS_BROKER:
+        transaction.on_commit(lambda: _enqueue(run_id))
+
+
+def _enqueue(run_id: UUID) -> None:
+    try:
+        _outbox().put_nowait(run_id)
+    except queue.Full:
+        log.debug("The broker is behind, so run %s is left to the sweepers.", run_id)
+
+
+@cache
+def _outbox() -> queue.Queue[UUID]:
+    outbox: queue.Queue[UUID] = queue.Queue(maxsize=1_000)
+    threading.Thread(target=_publish, args=[outbox], name="narrows-nudges", daemon=True).start()
+    return outbox
+
+
+def _publish(outbox: queue.Queue[UUID]) -> None:
+    while True:
+        run_id = outbox.get()
+        try:
+            celery_app().send_task(TASK, args=[str(run_id)])
+        except Exception as error:
+            log.warning("The broker took no message for run %s, so a sweeper will find it: %s", run_id, error)

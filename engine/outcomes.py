@@ -1,0 +1,60 @@
+"""What job code is given for a recorded step or call: the same on the first pass as on every replay."""
+
+from typing import Any
+from uuid import UUID
+
+from pydantic import TypeAdapter
+
+from engine.catalog import AnyWrite
+from narrows import Applied, NarrowsError, Withheld, codec, errors, scope
+from narrows.codec import Json
+from runs.models import Call, Step
+from runs.states import CallState, StepState
+
+
+def of_step(step: Step, declared: TypeAdapter[Any]) -> Any:
+    facts = codec.loads(step.payload.text)
+    if step.state == StepState.FAILED:
+        raise getattr(errors, facts["raises"])(facts["reason"], error=facts["error"])
+    return codec.restore(declared, facts["result"])
+
+
+def of_call(call: Call, tool: AnyWrite) -> Applied[Any]:
+    # The error wins even if a late receipt has since made the call applied: the job has acted on it.
+    if call.error:
+        error: NarrowsError = getattr(errors, call.error)(call.reason)
+        raise error
+    return _applied(call, tool)
+
+
+def all_applied(run_id: UUID, tool: AnyWrite, *, before: int | None = None) -> list[Applied[Any]]:
+    calls = Call.objects.filter(run=run_id, tool=tool.name, state=CallState.APPLIED).order_by("position")
+    if before is not None:
+        calls = calls.filter(position__lt=before, error="")
+    return [_applied(call, tool) for call in calls.select_related("applied_attempt")]
+
+
+def narrowed(call: Call) -> dict[str, tuple[Json, Json]]:
+    """For each argument that ran otherwise than the job asked: what it asked, and what ran."""
+    if call.applied_attempt is None:
+        return {}
+    asked, ran = codec.loads(call.arguments), codec.loads(call.applied_attempt.arguments)
+    return {name: (asked[name], ran[name]) for name in scope.changed(asked, ran) if name in asked}
+
+
+def _applied(call: Call, tool: AnyWrite) -> Applied[Any]:
+    attempt = call.applied_attempt
+    if attempt is None:
+        raise ValueError(f"Call {call.id} is {call.state}, and has no outcome yet.")
+
+    def typed(name: str, data: Json) -> Any:
+        return codec.restore(tool.parameters[name].adapter, data) if name in tool.parameters else data
+
+    return Applied(
+        receipt=codec.restore(tool.result, codec.loads(call.receipt)),
+        arguments={name: typed(name, data) for name, data in codec.loads(attempt.arguments).items()},
+        withheld={n: Withheld(typed(n, asked), typed(n, ran)) for n, (asked, ran) in narrowed(call).items()},
+        reason=attempt.comment,
+        key=call.key,
+        approvers=tuple(codec.loads(attempt.approvers)),
+    )

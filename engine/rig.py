@@ -1,0 +1,100 @@
+"""The real engine on the calling thread, with a clock that can be moved and a worker that can be crashed."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import timedelta
+from itertools import count
+
+from django.db.models import Min, Q
+
+from audit import clock
+from engine import faults
+from engine.catalog import AnyJob, Catalog
+from engine.faults import Point
+from engine.stops import Interrupted
+from engine.turn import Site
+from engine.worker import Worker
+from runs import queries
+from runs.actions.lifecycle import register_jobs
+from runs.models import Run
+from runs.states import Wait
+
+LEASE = timedelta(seconds=15)
+
+_MOST_TURNS = 5_000
+_NOT_THE_ENGINES_WAIT = (Wait.APPROVAL, Wait.TIME, Wait.SIGNAL, Wait.TARGET, Wait.WRITES)
+_numbers = count(1)
+
+
+class Crash(Interrupted):
+    """As good as SIGKILL: nothing more is stored, and the lease is left to lapse."""
+
+
+class Rig:
+    def __init__(self) -> None:
+        self._traps: list[tuple[Point, str | None, Callable[[], object]]] = []
+        self.deploy()
+        faults.listener = self._spring
+
+    def close(self) -> None:
+        faults.listener, clock.offset = None, timedelta()
+
+    def deploy(self, *jobs: AnyJob, writes: bool = True) -> None:
+        """Replaces the worker with a new one that has these jobs."""
+        self.worker = self.another_worker(jobs, writes=writes)
+        self.catalog = self.worker.site.catalog
+        register_jobs(self.catalog.owners())
+
+    @staticmethod
+    def another_worker(jobs: Iterable[AnyJob], *, writes: bool = True) -> Worker:
+        return Worker(Site(f"rig-{next(_numbers)}", Catalog(jobs), writes, LEASE), stall=timedelta(minutes=15))
+
+    def at(self, point: Point, then: Callable[[], object], tool: str | None = None) -> None:
+        """Calls `then` the next time that a write reaches the point."""
+        self._traps.append((point, tool, then))
+
+    def crash(self, point: Point, tool: str | None = None) -> None:
+        def die() -> None:
+            raise Crash
+
+        self.at(point, die, tool)
+
+    def disarm(self) -> list[Point]:
+        """Removes the traps that were never reached, and returns their points."""
+        unreached, self._traps = self._traps, []
+        return [point for point, _, _ in unreached]
+
+    def work(self) -> None:
+        """Does everything that can be done at this moment."""
+        for _ in range(_MOST_TURNS):
+            ready = queries.due_runs(clock.now(), 1) or queries.unblocked_runs(self.worker.site.offers, 1)
+            if not ready:
+                return
+            with suppress(Crash):
+                self.worker.advance(ready[0])
+        raise RuntimeError(f"Runs were still ready after {_MOST_TURNS:,} turns.")
+
+    def settle(self) -> None:
+        """Works, and jumps over the engine's own pauses: retries, checks and lapsing leases.
+
+        It stops where a run waits for a person, a signal, another write or its own `sleep`.
+        """
+        own_pause = ~Q(waiting_for__in=_NOT_THE_ENGINES_WAIT)
+        for _ in range(_MOST_TURNS):
+            self.work()
+            if (due := Run.objects.filter(own_pause).aggregate(due=Min("due_at"))["due"]) is None:
+                return
+            self.skip(due - clock.now())
+        raise RuntimeError(f"Runs had not settled after {_MOST_TURNS:,} pauses.")
+
+    @staticmethod
+    def skip(time: timedelta | float) -> None:
+        """Moves the clock, with no worker looking meanwhile."""
+        clock.offset += max(time if isinstance(time, timedelta) else timedelta(seconds=time), timedelta())
+
+    def _spring(self, point: Point, tool: str) -> None:
+        for trap in self._traps:
+            if trap[0] == point and trap[1] in (None, tool):
+                self._traps.remove(trap)
+                trap[2]()
+                return

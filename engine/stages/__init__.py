@@ -1,0 +1,1 @@
+"""The gateway's stages. `engine.gateway` puts them in order."""

@@ -1,0 +1,169 @@
+"""Request: freezing a proposal, and waiting for its grant."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from approvals import queries
+from approvals.actions import escalations, requests
+from approvals.models import Request
+from approvals.proposal import Basis, Proposal
+from approvals.states import LIVE, EscalationKind, RequestState
+from audit import clock
+from engine import faults, recovery
+from engine.catalog import AnyJob, AnyWrite
+from engine.hooks import HookFailed, Hooks
+from engine.stages import admitting, drift
+from engine.stops import Suspend
+from engine.turn import Turn
+from narrows import Duplicate, Failed, NarrowsError, Stale, codec, contract
+from narrows.codec import Arguments
+from runs.actions import calls
+from runs.actions.leases import Stop
+from runs.changes import Change
+from runs.models import Call
+from runs.queries import once_holder
+from runs.states import CallState, Wait
+
+MOST_HOOK_TRIES = 3
+MOST_SAME_REFUSALS = 3
+MOST_REFUSALS_A_TARGET = 10
+
+
+def granted(turn: Turn, call: Call) -> Request | None:
+    """The call's request if it has a live grant. Otherwise takes one step toward that, or suspends."""
+    request = None if call._state.adding else queries.latest_request(call)
+    if request is None or request.state not in LIVE:
+        _ask(turn, call, request)
+    elif request.is_overdue(clock.now()):
+        with turn.deciding() as change:
+            requests.expire(change, request)
+    elif request.state == RequestState.PENDING:
+        raise Suspend(Stop(Wait.APPROVAL, f"Waiting for a decision on {call.tool}.", request.decide_by))
+    else:
+        return request
+    return None
+
+
+def refuse(turn: Turn, call: Call, error: NarrowsError) -> None:
+    with _deciding_on(turn, call) as change:
+        calls.end(change, call, error)
+
+
+def duplicate_of(holder: Call) -> Duplicate:
+    did = "has already been applied" if holder.state == CallState.APPLIED else "may already have been applied"
+    return Duplicate(f"{holder.once} {did}, by run {holder.run_id}.")
+
+
+def hold_until_retry(call: Call, deadline: datetime | None = None) -> None:
+    if call.retry_at and clock.now() < call.retry_at:
+        reason = f"A hook of {call.tool} failed, and will be tried again."
+        raise Suspend(Stop(Wait.RETRY, reason, min(call.retry_at, deadline or call.retry_at)))
+
+
+def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
+    hold_until_retry(call)
+    tool = turn.tool_for(call)
+    if tool is None or turn.job is None:
+        return escalate_missing(turn, call)
+    if holder := once_holder(call):
+        return refuse(turn, call, duplicate_of(holder))
+    if call._state.adding and _escalate_if_repeated(turn, call):
+        return None
+
+    # After "it did not happen" the key is kept, so the arguments must be those that were sent with it.
+    sent = None if call._state.adding else call.attempts.order_by("-number").first()
+    hooks = Hooks(tool, call.key, turn.is_cancelled)
+    try:
+        arguments = tool.parameters.normalise(codec.loads((sent or call).arguments), stored=True)
+        proposal = _draft(turn.job, tool, call, arguments, hooks)
+    except Failed as error:
+        return _escalate_changed(turn, call, f"The stored arguments no longer fit {call.tool}. {error.reason}")
+    except drift.Objection as objection:
+        return refuse(turn, call, Stale(objection.why))
+    except HookFailed as error:
+        if call.tries + 1 >= MOST_HOOK_TRIES:
+            return refuse(turn, call, Failed(f"{call.tool} could not be proposed. {error}"))
+        with _deciding_on(turn, call) as change:
+            return calls.back_off(change, call, error.hook, error.why, recovery.backoff(call.tries + 1))
+
+    faults.reach(faults.Point.BEFORE_REQUEST, call.tool)
+    with _deciding_on(turn, call) as change:
+        requests.open_request(change, call, proposal, previous.number + 1 if previous else 1, hooks.reads)
+    return faults.reach(faults.Point.AFTER_REQUEST, call.tool)
+
+
+def escalate_missing(turn: Turn, call: Call) -> None:
+    _escalate_changed(turn, call, f"No worker has the tool {call.tool} in the job {turn.run.job_id}.")
+
+
+def _escalate_changed(turn: Turn, call: Call, why: str) -> None:
+    with _deciding_on(turn, call) as change:
+        summary = f"{call.tool} cannot go on with the code that is deployed."
+        known = [why, "The write has not run."]
+        escalations.open_escalation(change, EscalationKind.CHANGED_CODE, summary, known, call=call)
+
+
+def _draft(job: AnyJob, tool: AnyWrite, call: Call, arguments: Arguments, hooks: Hooks) -> Proposal:
+    basis, terms = Basis.parse(call.grounds), tool.terms
+    target, once = admitting.names(tool, arguments)
+    drift.check_pins(hooks, job, basis)
+    facts = hooks.facts(arguments)
+    try:
+        scopes = {n: way.scope(tool.parameters[n].annotation, facts) for n, way in terms.narrowings.items()}
+    except ValueError as error:
+        raise HookFailed("watch", str(error)) from None
+    return Proposal(
+        nonce=secrets.token_hex(16),
+        job=job.name,
+        call=call.key,
+        tool=tool.name,
+        kind=tool.kind,
+        version=terms.version,
+        fingerprint=tool.fingerprint,
+        description=tool.description,
+        summary=hooks.summary(arguments, target),
+        target=target,
+        once=once,
+        arguments=arguments,
+        scopes={name: scope for name, scope in scopes.items() if arguments[name] is not None},
+        basis=basis,
+        facts=facts,
+        on_change=tool.on_change,
+        preview=hooks.preview(arguments),
+        risk=terms.risk,
+        identity=terms.identity,
+        decide_within=terms.decide_within,
+        start_within=terms.start_within,
+        if_interrupted=contract.if_interrupted(tool),
+        reads_back="read_back" in tool.hooks,
+        done_when=job.check.description if job.check else None,
+    )
+
+
+def _escalate_if_repeated(turn: Turn, call: Call) -> bool:
+    if not call.position:
+        return False
+    refused = list(turn.run.calls.filter(state=CallState.REFUSED, tool=call.tool, target=call.target))
+    same = sum(earlier.given_digest == call.given_digest for earlier in refused)
+    if same < MOST_SAME_REFUSALS and len(refused) < MOST_REFUSALS_A_TARGET:
+        return False
+    with _deciding_on(turn, call) as change:
+        summary = f"{call.tool} is proposed again after {len(refused)} refusals."
+        latest = sorted(refused, key=lambda earlier: earlier.position)[-MOST_SAME_REFUSALS:]
+        known = [
+            *(f"{earlier.error}: {earlier.reason}" for earlier in latest),
+            "Nobody has been asked this time.",
+        ]
+        escalations.open_escalation(change, EscalationKind.REPEATED, summary, known, call=call)
+    return True
+
+
+@contextmanager
+def _deciding_on(turn: Turn, call: Call) -> Iterator[Change]:
+    """A new call is stored with whatever first happens to it, which saves a commit."""
+    with turn.deciding() as change:
+        if call._state.adding:
+            calls.propose(change, call)
+        yield change

@@ -1,0 +1,81 @@
+"""Finalize scope: everything that must be true of the world before a grant is claimed."""
+
+from dataclasses import dataclass
+
+from approvals import differences
+from approvals.models import Request
+from engine import recovery
+from engine.catalog import WRITES, AnyWrite, version_need
+from engine.hooks import HookFailed, Hooks
+from engine.stages import admitting, asking, drift
+from engine.stages.drift import Objection
+from engine.stops import Suspend, Woken
+from engine.turn import Turn
+from narrows import Failed, codec
+from narrows.codec import Arguments, Json
+from runs.actions import calls
+from runs.actions.leases import Stop
+from runs.models import Call, Target
+from runs.states import Wait
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """A granted call whose facts held when the target had seen this many claims."""
+
+    tool: AnyWrite
+    request: Request
+    arguments: Arguments
+    values: dict[str, object]
+    target_claims: int
+    reads: list[Json]
+
+
+def require_writer(turn: Turn, request: Request) -> None:
+    if not turn.site.writes:
+        reason = "Approved, and waiting for a worker that is allowed to write (--allow-writes)."
+        raise Suspend(Stop(Wait.WRITES, reason, request.grant.start_by, needs=WRITES))
+
+
+def finalize(turn: Turn, call: Call, request: Request, tool: AnyWrite) -> Cleared:
+    """Raises Objection if the grant no longer stands for what would happen."""
+    proposal = request.proposal
+    if tool.fingerprint != proposal.fingerprint:
+        reason = f"Waiting for a worker that has {call.tool} as it was approved."
+        turn.leave_for_another(version_need(proposal.job, proposal.fingerprint), reason)
+        raise Objection(f"The code or the contract of {call.tool} has changed since it was shown.")
+    arguments = codec.loads(request.grant.arguments)
+    try:
+        values = tool.parameters.decode(arguments)
+        names = admitting.names(tool, arguments)
+    except Failed as error:
+        raise Objection(f"The granted arguments are no longer valid. {error.reason}") from None
+    if names != (proposal.target, proposal.once):
+        raise Objection(f"The call's target is now {names[0]}, and {proposal.target} was shown.")
+
+    target = Target.objects.filter(name=proposal.target).first() or Target(name=proposal.target)
+    require_free(target, call, request)
+    asking.hold_until_retry(call, request.grant.start_by)
+    hooks = Hooks(tool, call.key, turn.is_cancelled)
+    try:
+        drift.check_pins(hooks, turn.site.catalog[proposal.job], proposal.basis)
+        # With the proposed arguments, as when they were pinned: narrower ones could give other facts.
+        changes = differences.between(proposal.facts, hooks.facts(proposal.arguments))
+    except HookFailed as error:
+        raise postpone(turn, call, error) from None
+    if changes:
+        raise Objection(f"A watched fact changed: {differences.sentence(changes)}.", proposal.on_change, changes)
+    return Cleared(tool, request, arguments, values, target.claims, hooks.reads)
+
+
+def require_free(target: Target, call: Call, request: Request) -> None:
+    if target.holder_id not in (None, call.id):
+        reason = f"Approved, and waiting for another write to {target.name} to be settled."
+        raise Suspend(Stop(Wait.TARGET, reason, request.grant.start_by, target=target.name))
+
+
+def postpone(turn: Turn, call: Call, error: HookFailed) -> Woken:
+    """What cannot be read is tried again, for as long as the grant lasts."""
+    with turn.deciding() as change:
+        calls.back_off(change, call, error.hook, error.why, recovery.backoff(call.tries + 1))
+    return Woken()

@@ -1,0 +1,85 @@
+"""Turning what a job gave to `because` into evidence and pins, from the run's own record."""
+
+from functools import cached_property
+from typing import Any
+from uuid import UUID
+
+from approvals.proposal import Basis, Exhibit, Pin
+from engine.catalog import AnyJob
+from engine.stages import admitting
+from narrows import Evidence, InvalidArguments, Prepared, codec, limits
+from narrows.calls import Grounds
+from runs import queries
+from runs.models import Step
+
+_DEFAULT_EXHIBITS = 8
+_MOST_EXHIBITS = 50
+_RECENT_READS = 50
+
+
+def resolve(run_id: UUID, job: AnyJob, grounds: Grounds) -> Basis:
+    record = _Record(run_id, job)
+    explanation = codec.clean(grounds.explanation)
+    try:
+        limits.enforce("reason_characters", len(explanation), "The length of the explanation")
+    except limits.LimitExceeded as error:
+        raise InvalidArguments(str(error)) from None
+    if grounds.evidence is None:
+        evidence = record.latest()
+    elif len(grounds.evidence) > _MOST_EXHIBITS:
+        raise InvalidArguments(f"evidence= has {len(grounds.evidence)} items, and the most is {_MOST_EXHIBITS}.")
+    else:
+        evidence = [record.exhibit(item) for item in grounds.evidence]
+    return Basis(explanation=explanation, evidence=evidence, unchanged=[record.pin(p) for p in grounds.unchanged])
+
+
+class _Record:
+    def __init__(self, run_id: UUID, job: AnyJob) -> None:
+        self._reads, self._job = queries.answered_reads(run_id), job
+
+    def latest(self) -> list[Exhibit]:
+        newest: dict[tuple[str, str], Step] = {}
+        for step in self._reads[:_DEFAULT_EXHIBITS]:
+            newest.setdefault((step.name, step.digest), step)
+        return [self._of_read(step, "") for step in reversed(newest.values())]
+
+    def exhibit(self, item: object) -> Exhibit:
+        title, value = (str(item.title), item.value) if isinstance(item, Evidence) else ("", item)
+        title = codec.shorten(codec.clean(title), 200)
+        if isinstance(value, Prepared):
+            return self._of_read(self._made(value), title)
+        stored = codec.storable(value)
+        # A bare number or word can equal a read's result by chance, which would give it a false source.
+        if isinstance(stored, dict | list) and stored and (step := self._by_result.get(codec.canonical(stored))):
+            return self._of_read(step, title)
+        return Exhibit(title=title, value=codec.excerpt(stored, limits.limits().evidence_bytes))
+
+    def pin(self, prepared: Prepared[Any]) -> Pin:
+        facts = codec.loads(self._made(prepared).payload.text)
+        return Pin(tool=prepared.tool.name, arguments=facts["arguments"], value=facts["result"])
+
+    @cached_property
+    def _by_result(self) -> dict[str, Step]:
+        oldest_first = reversed(list(self._reads[:_RECENT_READS]))
+        return {codec.canonical(codec.loads(step.payload.text)["result"]): step for step in oldest_first}
+
+    def _made(self, prepared: Prepared[Any]) -> Step:
+        name = prepared.tool.name
+        admitting.authorize(self._job, prepared.tool)
+        step = self._reads.filter(name=name, digest=admitting.step_digest(admitting.validate(prepared))).first()
+        if step is None:
+            raise InvalidArguments(
+                f"because() names a read of {name} that this run has not made. "
+                f"Call {name} with the same arguments first, outside any step."
+            )
+        return step
+
+    def _of_read(self, step: Step, title: str) -> Exhibit:
+        facts = codec.loads(step.payload.text)
+        return Exhibit(
+            title=title,
+            value=codec.excerpt(facts["result"], limits.limits().evidence_bytes),
+            tool=step.name,
+            arguments=facts["arguments"],
+            read_at=step.at,
+        )

@@ -1,0 +1,145 @@
+"""A call that was claimed and has no outcome: look it up, send it again, wait, or ask the owner."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+from approvals import queries
+from approvals.actions import escalations
+from approvals.differences import Difference
+from approvals.models import Request
+from approvals.states import EscalationKind
+from audit import clock
+from engine import recovery
+from engine.catalog import AnyWrite
+from engine.hooks import HookFailed, Hooks
+from engine.stages import asking, finalizing, settling
+from engine.stops import Suspend
+from engine.turn import Turn
+from narrows import NotApplied, codec
+from runs.actions import calls
+from runs.actions.leases import Stop
+from runs.changes import Change
+from runs.models import Attempt, Call
+from runs.states import IN_DOUBT, AttemptState, CallState, RunState, Wait
+
+Looked = Literal["none", "absent", "failed"]
+
+
+def recover(turn: Turn, call: Call) -> tuple[Request, AnyWrite, datetime | None] | None:
+    """The grant, the tool and the latest start, if the call should be sent again now."""
+    attempts = list(call.attempts.order_by("number"))
+    if any(attempt.state == AttemptState.SENT for attempt in attempts):
+        with turn.deciding() as change:
+            abandon(change, call)
+        return None
+    if queries.open_escalations(call.run_id).filter(call=call, kind=EscalationKind.UNKNOWN_OUTCOME).exists():
+        raise Suspend
+    tool, request = turn.tool_for(call), queries.latest_request(call)
+    if tool is None or request is None:
+        ask_owner(turn, call, f"No worker has the tool {call.tool} any more.")
+        return None
+
+    asking.hold_until_retry(call)
+    now, doubted = clock.now(), [attempt for attempt in attempts if attempt.state in IN_DOUBT]
+    looked: Looked = "none"
+    failure = None
+    if doubted and "lookup" in tool.hooks:
+        try:
+            if _found(turn, call, tool, doubted[-1]):
+                return None
+            looked = "absent"
+        except HookFailed as error:
+            looked, failure = "failed", error
+
+    verdict = recovery.decide(_situation(call, tool, request, attempts, now, looked))
+    if isinstance(verdict, recovery.AskOwner):
+        ask_owner(turn, call, f"{verdict.why} {failure or ''}".strip())
+    elif isinstance(verdict, recovery.LookAgain):
+        if failure:
+            raise finalizing.postpone(turn, call, failure)
+        raise Suspend(Stop(Wait.OUTCOME, f"The outcome of {call.tool} is unknown, and is being looked up.", verdict.at))
+    elif clock.now() >= request.grant.start_by:
+        ask_owner(turn, call, "It would be safe to send again, but its grant has expired.")
+    elif turn.run.is_final:
+        ask_owner(turn, call, "The run was cancelled, so it is not sent again.")
+    elif turn.run.state != RunState.RUNNING:
+        raise Suspend(Stop(Wait.OUTCOME, until=request.grant.start_by))
+    elif now < verdict.not_before:
+        reason = f"The outcome of {call.tool} is unknown. It will be sent again with the same key."
+        raise Suspend(Stop(Wait.OUTCOME, reason, verdict.not_before))
+    else:
+        return request, tool, verdict.not_after
+    return None
+
+
+def found_before_claim(turn: Turn, call: Call, request: Request, tool: AnyWrite) -> bool:
+    """A call that the owner ruled out is looked up once more before it is sent afresh."""
+    if request.number == 1 or "lookup" not in tool.hooks:
+        return False
+    earlier = call.attempts.filter(state=AttemptState.RULED_OUT).order_by("-number").first()
+    asking.hold_until_retry(call, request.grant.start_by)
+    try:
+        return earlier is not None and _found(turn, call, tool, earlier)
+    except HookFailed as error:
+        raise finalizing.postpone(turn, call, error) from None
+
+
+def abandon(change: Change, call: Call) -> None:
+    """An attempt that is still open when a turn begins was made by a worker that has lost the run."""
+    for attempt in call.attempts.filter(state=AttemptState.SENT):
+        why = f"Worker {attempt.worker} was lost after it claimed the write."
+        calls.end_attempt(change, attempt, AttemptState.UNKNOWN, why)
+        if call.state == CallState.STARTED:
+            calls.lose_sight(change, call)
+
+
+def ask_owner(turn: Turn, call: Call, why: str, changes: Sequence[Difference] = ()) -> None:
+    with turn.deciding() as change:
+        escalate(change, turn, call, why, changes)
+
+
+def escalate(change: Change, turn: Turn, call: Call, why: str, changes: Sequence[Difference] = ()) -> None:
+    attempts = list(call.attempts.order_by("number"))
+    if not any(attempt.state in IN_DOUBT for attempt in attempts):
+        calls.end(change, call, NotApplied(f"It was never sent. {why}"))
+        return
+    tool = turn.site.catalog.write(turn.run.job_id, call.tool)
+    escalations.open_escalation(
+        change,
+        EscalationKind.UNKNOWN_OUTCOME,
+        f"{call.tool} may or may not have happened.",
+        [*(f"Attempt {attempt.number}: {attempt.detail}" for attempt in attempts), why],
+        call=call,
+        changes=changes,
+        has_lookup=tool is not None and "lookup" in tool.hooks,
+    )
+
+
+def _found(turn: Turn, call: Call, tool: AnyWrite, attempt: Attempt) -> bool:
+    hooks = Hooks(tool, call.key, turn.is_cancelled)
+    receipt = hooks.lookup(codec.loads(attempt.arguments))
+    with turn.deciding() as change:
+        change.record("call.looked_up", call.id, tool=call.tool, found=receipt is not None, reads=hooks.reads)
+        if receipt is not None and not settling.apply(change, call, attempt, receipt, "lookup"):
+            settling.escalate_late(change, call, [f"Another call has taken {call.once} in the meantime."])
+    return receipt is not None
+
+
+def _situation(
+    call: Call, tool: AnyWrite, request: Request, attempts: list[Attempt], now: datetime, looked: Looked
+) -> recovery.Situation:
+    last = attempts[-1]
+    return recovery.Situation(
+        now=now,
+        lookup=looked,
+        lookup_failures=call.tries + 1,
+        in_doubt=any(attempt.state in IN_DOUBT for attempt in attempts),
+        sends=sum(attempt.request_id == request.id for attempt in attempts),
+        first_sent=attempts[0].started_at,
+        last_ended=last.ended_at or now,
+        last_deadline=last.deadline,
+        timeout=tool.timeout,
+        idempotent_for=tool.terms.idempotent_for,
+        settles=tool.settles,
+    )

@@ -1,0 +1,91 @@
+"""Execute and record, for a write."""
+
+import logging
+import time
+
+from django.db import Error as DatabaseError
+from django.db import connection
+
+from engine import bodies, faults
+from engine.bodies import Outcome
+from engine.hooks import HookFailed, Hooks
+from engine.live import Live
+from engine.nudging import nudge
+from engine.stages import settling
+from engine.stages.claiming import Claim
+from engine.stages.settling import Report
+from engine.turn import Turn
+from narrows import CurrentCall, NotApplied, codec
+from runs.changes import changing
+from runs.models import Call
+from runs.states import AttemptState
+
+log = logging.getLogger(__name__)
+
+_KEEP_TRYING_SECONDS = 600
+
+
+def send(turn: Turn, call: Call, claim: Claim) -> None:
+    faults.reach(faults.Point.BEFORE_EFFECT, call.tool)
+    report = _run(turn, call, claim)
+    faults.reach(faults.Point.AFTER_EFFECT, call.tool)
+    _store(turn, call, claim, report, late=False)
+    faults.reach(faults.Point.AFTER_RECEIPT, call.tool)
+
+
+def _run(turn: Turn, call: Call, claim: Claim) -> Report:
+    tool, attempt = claim.cleared.tool, claim.attempt
+    current = CurrentCall(
+        key=call.key,
+        deadline=attempt.deadline,
+        attempt=attempt.number,
+        approvers=codec.loads(attempt.approvers),
+    )
+    try:
+        Hooks(tool, call.key, turn.is_cancelled).credentials(claim.cleared.arguments, current)
+    except HookFailed as error:
+        return Report(AttemptState.NOT_APPLIED, str(error))
+    seconds = claim.expires - time.monotonic()
+    if seconds <= 0 or not turn.lease.surely_held:
+        return Report(AttemptState.NOT_SENT, "Its worker was held up between the claim and the send.")
+
+    live = Live(f"the tool {tool.name}", turn.is_cancelled)
+
+    def on_late(outcome: Outcome) -> None:
+        _store(turn, call, claim, _report(outcome, live), late=True)
+
+    values = claim.cleared.values
+    return _report(bodies.run_write(tool, values, live.setting, current, seconds=seconds, on_late=on_late), live)
+
+
+def _report(outcome: Outcome, live: Live) -> Report:
+    reads = list(live.reads)
+    if outcome.error is None:
+        return Report(AttemptState.APPLIED, receipt=outcome.value, reads=reads)
+    if isinstance(outcome.error, NotApplied):
+        return Report(AttemptState.NOT_APPLIED, codec.message_of(outcome.error), reads=reads)
+    return Report(AttemptState.UNKNOWN, outcome.why, reads=reads)
+
+
+def _store(turn: Turn, call: Call, claim: Claim, report: Report, *, late: bool) -> None:
+    """Needs no lease, and outlasts a database outage: this may be the only proof of the effect."""
+    give_up = time.monotonic() + _KEEP_TRYING_SECONDS
+    while True:
+        try:
+            with changing(call.run_id, turn.site.actor) as change:
+                out_of_turn = late or change.run.lease != turn.lease.number
+                settling.record(change, claim.attempt.pk, report, out_of_turn=out_of_turn)
+                if not late:
+                    faults.reach(faults.Point.BEFORE_RECEIPT, call.tool)
+        except DatabaseError as error:
+            if time.monotonic() > give_up:
+                raise
+            log.warning("The outcome of call %s cannot be stored yet: %s", call.id, error)
+            connection.close()
+            time.sleep(0.5)
+            continue
+        if out_of_turn:
+            nudge(call.run_id)
+        else:
+            turn.run = change.run
+        return

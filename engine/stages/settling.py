@@ -1,0 +1,100 @@
+"""What an attempt's outcome means for its call, however late it comes."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from approvals.actions import escalations, requests
+from approvals.states import EscalationKind
+from narrows import NotApplied, codec
+from narrows.codec import Json
+from runs.actions import calls
+from runs.changes import Change
+from runs.models import Attempt, Call
+from runs.states import IN_DOUBT, IN_FLIGHT, AttemptState, CallState
+
+_UNKNOWN = [EscalationKind.UNKNOWN_OUTCOME]
+_ABOUT_ASKING = [EscalationKind.DRIFT, EscalationKind.EXPIRY, EscalationKind.CHANGED_CODE]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a worker saw of its own attempt."""
+
+    state: AttemptState
+    detail: str = ""
+    receipt: Json = None
+    reads: list[Json] = field(default_factory=list)
+
+
+def record(change: Change, attempt_id: int, report: Report, *, out_of_turn: bool) -> None:
+    """`out_of_turn`: it comes after a timeout or a lost lease, so others may have acted without it."""
+    attempt = Attempt.objects.select_related("call").get(pk=attempt_id)
+    call, believed = attempt.call, attempt.state
+    if believed not in (*IN_DOUBT, AttemptState.RULED_OUT):
+        return
+    if report.state is AttemptState.UNKNOWN and believed != AttemptState.SENT:
+        return
+    facts: dict[str, Json] = {"late": out_of_turn, "reads": report.reads}
+    if report.state is AttemptState.APPLIED and call.state == CallState.APPLIED:
+        facts["receipt"] = report.receipt
+    calls.end_attempt(change, attempt, report.state, report.detail, **facts)
+
+    if report.state is AttemptState.APPLIED:
+        _take_receipt(change, call, attempt, report.receipt, ruled_out=believed == AttemptState.RULED_OUT)
+    elif call.state in IN_FLIGHT and believed != AttemptState.RULED_OUT:
+        _take_no_receipt(change, call, report)
+    elif call.receipt_from == "owner" and not call.attempts.filter(state__in=[*IN_DOUBT, AttemptState.APPLIED]):
+        known = [f"Attempt {attempt.number} has since reported: {report.detail}", "The call stays applied."]
+        summary = f"{call.tool} was recorded as applied, and its worker says that it was not."
+        escalations.open_escalation(change, EscalationKind.LATE_RECEIPT, summary, known, call=call)
+        change.wake()
+    if out_of_turn:
+        escalations.carry_on(change)
+
+
+def apply(
+    change: Change, call: Call, attempt: Attempt, receipt: Json, source: Literal["tool", "lookup", "owner"]
+) -> bool:
+    """Returns False if another call took this one's `once` name while it was believed not to have happened."""
+    had_let_go = call.state not in IN_FLIGHT
+    if had_let_go:
+        requests.cancel_live(change, call, "An earlier attempt turned out to have happened.")
+        escalations.close_answered(change, call, _ABOUT_ASKING, "An earlier attempt turned out to have happened.")
+    elif call.state == CallState.UNKNOWN:
+        escalations.close_answered(change, call, _UNKNOWN, "The receipt arrived.")
+    calls.apply(change, call, attempt, receipt, source)
+    return not had_let_go or calls.take_once(call)
+
+
+def escalate_late(change: Change, call: Call, known: list[str]) -> None:
+    summary = f"{call.tool} turned out to have happened, after it was treated as if it had not."
+    escalations.open_escalation(change, EscalationKind.LATE_RECEIPT, summary, known, call=call)
+    change.wake()
+
+
+def _take_receipt(change: Change, call: Call, attempt: Attempt, receipt: Json, *, ruled_out: bool) -> None:
+    if call.state != CallState.APPLIED:
+        apply(change, call, attempt, receipt, "tool")
+    if attempt.idempotent and not ruled_out:
+        return
+    later = call.attempts.filter(number__gt=attempt.number, state__in=[*IN_DOUBT, AttemptState.APPLIED])
+    resent = later.exists()
+    if ruled_out or resent:
+        known = [
+            f"Attempt {attempt.number} returned a receipt: {codec.shorten(codec.dumps(receipt), 500)}",
+            *(["An owner had said that it did not happen."] if ruled_out else []),
+            "It had been sent again by then, so it may have happened twice."
+            if resent
+            else "It was not sent again, and any request to do so is cancelled.",
+        ]
+        escalate_late(change, call, known)
+
+
+def _take_no_receipt(change: Change, call: Call, report: Report) -> None:
+    doubts = set(call.attempts.filter(state__in=IN_DOUBT).values_list("state", flat=True))
+    if not doubts:
+        escalations.close_answered(change, call, _UNKNOWN, "Its worker reported that nothing happened.")
+        if report.state is AttemptState.NOT_APPLIED:
+            calls.end(change, call, NotApplied(report.detail))
+    elif AttemptState.SENT not in doubts and call.state == CallState.STARTED:
+        calls.lose_sight(change, call)

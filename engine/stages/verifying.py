@@ -1,0 +1,97 @@
+"""Verify: the job's own definition of done, judged from live reads and receipts and never from its result."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from approvals.actions import escalations
+from approvals.states import EscalationKind
+from audit import clock
+from engine import outcomes
+from engine.catalog import AnyJob
+from engine.live import Live
+from engine.stops import Suspend
+from engine.turn import Turn
+from narrows import NotDone, codec, durations
+from narrows.codec import Json
+from narrows.jobs import Check
+from runs.actions import leases, lifecycle
+from runs.actions.leases import Stop
+from runs.changes import Change
+from runs.models import Run
+from runs.states import CallState, RunState, Wait
+
+_CHECK_SECONDS = 60.0
+_QUICKEST, _SLOWEST = 0.5, 30.0
+_TOLERATED_DELAY = timedelta(seconds=10)
+
+
+def verify(turn: Turn, job: AnyJob, check: Check, values: dict[str, object]) -> None:
+    """Returns once the run is verified. Otherwise suspends it, for another look or for the owner."""
+    receipts = {name: outcomes.all_applied(turn.run.id, tool) for name, tool in job.writes.items()}
+    live, began = Live("a done_when check", turn.is_cancelled, receipts=receipts), clock.now()
+    outcome = live.hook(check.hook, values, None, _verdict, _CHECK_SECONDS)
+    held = outcome.value is True
+    if isinstance(outcome.error, NotDone):
+        why = codec.message_of(outcome.error) or "The check does not hold."
+    else:
+        why = (
+            f"The check could not be run. {outcome.why}"
+            if outcome.error
+            else ""
+            if held
+            else "The check does not hold."
+        )
+
+    with turn.deciding() as change:
+        since = _holding_since(change.run, check, began, change.now) if held else None
+        lifecycle.record_check(change, held=held, why=why, holding_since=since, reads=live.reads)
+        if since and (not check.holds_for or began - since >= timedelta(seconds=check.holds_for)):
+            lifecycle.finish(change, RunState.VERIFIED, f"{check.description}.")
+            leases.release_finished(change)
+            return
+        stop = _next(change, check, began, why)
+    raise Suspend(stop)
+
+
+def _verdict(value: Any) -> Json:
+    if value and value is not True:
+        raise TypeError(f"It must return True or False, and returned {type(value).__name__}.")
+    return value is True
+
+
+def _pause(length: float) -> timedelta:
+    return timedelta(seconds=min(max(length / 10, _QUICKEST), _SLOWEST))
+
+
+def _holding_since(run: Run, check: Check, began: datetime, now: datetime) -> datetime:
+    """A stretch in which nobody looked does not count as holding."""
+    if run.holding_since and run.checked_at and began - run.checked_at <= _pause(check.holds_for) + _TOLERATED_DELAY:
+        return run.holding_since
+    return now
+
+
+def _next(change: Change, check: Check, began: datetime, why: str) -> Stop | None:
+    run = change.run
+    if run.holding_since:
+        enough = run.holding_since + timedelta(seconds=check.holds_for)
+        reason = f"The check holds, and must keep holding for {durations.spell(check.holds_for)}."
+        return Stop(Wait.CHECK, reason, min(enough, change.now + _pause(check.holds_for)))
+    started = run.returned_at or began
+    deadline = started + timedelta(seconds=check.within)
+    if began < deadline:
+        pause = min(_pause(check.within), _pause((began - started).total_seconds() * 5))
+        return Stop(Wait.CHECK, f"Not done yet. {why}", min(deadline, change.now + pause))
+    known = [f"Done means: {check.description}.", why, *_withheld(run)]
+    escalations.open_escalation(change, EscalationKind.CHECK, "The job ended, and its check does not hold.", known)
+    return None
+
+
+def _withheld(run: Run) -> list[str]:
+    notes = []
+    for call in run.calls.select_related("applied_attempt").order_by("-position")[:20]:
+        if call.state != CallState.APPLIED:
+            notes.append(f"{call.tool} was not applied. {call.reason}")
+        for name, (asked, granted) in outcomes.narrowed(call).items():
+            requested, got = (codec.shorten(codec.dumps(value), 200) for value in (asked, granted))
+            notes.append(f"{call.tool} was narrowed: {name} was {requested} as asked, and {got} as applied.")
+    return notes

@@ -1,0 +1,97 @@
+"""Carrying out the steps that are not tool calls: plain steps, phases, time and signals."""
+
+from datetime import timedelta
+from typing import Any
+
+from engine import bodies
+from engine.catalog import AnyJob
+from engine.live import Live
+from engine.stages.reading import failure_facts
+from engine.stops import Suspend
+from engine.turn import Turn
+from narrows import Failed, Signal, codec, durations, limits, runtime
+from narrows.codec import Json
+from narrows.parameters import explain
+from narrows.steps import Invocation
+from runs.actions import steps
+from runs.actions.leases import Stop
+from runs.models import Step
+from runs.states import StepState, Wait
+
+# A step is found by the digest of its arguments. These are kept only for people to read.
+_SHOWN_ARGUMENT_BYTES = 4_096
+
+
+def perform(turn: Turn, job: AnyJob, step: Step, invocation: Invocation) -> None:
+    live = Live(f"the step {step.name}", turn.is_cancelled, job=job)
+    try:
+        with runtime.bound(live):
+            result = bodies.settle(invocation.perform())
+    except (Exception, SystemExit) as error:
+        _store(turn, step, invocation, _failure(step, error), {"reads": live.reads})
+    else:
+        _store(turn, step, invocation, _result(step, result), {"reads": live.reads})
+
+
+def finish_phase(turn: Turn, step: Step, invocation: Invocation, result: object, record: dict[str, Json]) -> None:
+    _store(turn, step, invocation, _result(step, result), record)
+
+
+def note_time(turn: Turn, step: Step) -> None:
+    with turn.changing() as change:
+        steps.record(change, step, StepState.DONE, result=change.now.isoformat())
+
+
+def sleep(turn: Turn, step: Step, seconds: float) -> None:
+    with turn.changing() as change:
+        until = step.due_at or change.now + timedelta(seconds=seconds)
+        if until <= change.now:
+            steps.record(change, step, StepState.DONE, result=None)
+            return
+        if step.due_at is None:
+            steps.record(change, step, StepState.PENDING, due_at=until, seconds=seconds)
+    raise Suspend(Stop(Wait.TIME, f"Sleeping for {durations.spell(seconds)}.", until))
+
+
+def wait(turn: Turn, step: Step, signal: Signal[Any], timeout: float | None) -> None:
+    with turn.changing() as change:
+        new = step.pk is None
+        until = change.now + timedelta(seconds=timeout) if new and timeout is not None else step.due_at
+        unread = change.run.signals.filter(name=signal.name, read_at=None).select_related("payload")
+        # One sent after the timeout is too late, however late a worker comes to look.
+        for sent in (unread.filter(sent_at__lte=until) if until else unread).order_by("id"):
+            value = codec.loads(sent.payload.text)["value"]
+            try:
+                codec.decode(signal.adapter, value)
+            except Exception as error:
+                steps.mark_read(change, sent, rejected=explain(error))
+                continue
+            steps.mark_read(change, sent)
+            steps.record(change, step, StepState.DONE, result=value, timed_out=False)
+            return
+        if until and until <= change.now:
+            steps.record(change, step, StepState.DONE, result=None, timed_out=True)
+            return
+        if new:
+            steps.record(change, step, StepState.PENDING, due_at=until)
+    raise Suspend(Stop(Wait.SIGNAL, f"Waiting for the signal {signal.name}.", until))
+
+
+def _result(step: Step, result: object) -> dict[str, Any]:
+    stored = codec.storable(result)
+    try:
+        limits.enforce("result_bytes", codec.size(stored), f"The result of {step.name}")
+    except limits.LimitExceeded as error:
+        return _failure(step, error)
+    return {"result": stored}
+
+
+def _failure(step: Step, error: BaseException) -> dict[str, Any]:
+    return failure_facts(Failed(f"{step.name} failed: {codec.describe(error)}", error=type(error).__name__))
+
+
+def _store(turn: Turn, step: Step, invocation: Invocation, outcome: dict[str, Any], facts: dict[str, Any]) -> None:
+    arguments = codec.excerpt(invocation.arguments, _SHOWN_ARGUMENT_BYTES)
+    with turn.changing() as change:
+        state = StepState.DONE if "result" in outcome else StepState.FAILED
+        steps.record(change, step, state, arguments=arguments, **outcome, **facts)

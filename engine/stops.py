@@ -1,0 +1,34 @@
+"""The ways that a worker's turn on a run is cut short.
+
+They derive from BaseException so that `except Exception` in job code does not swallow them.
+"""
+
+from runs.actions.leases import Stop
+
+
+class Stopping(BaseException):
+    pass
+
+
+class Suspend(Stopping):
+    """The run must wait. Without a stop, it waits for whatever has taken it out of `running`."""
+
+    def __init__(self, stop: Stop | None = None) -> None:
+        super().__init__()
+        self.stop = stop or Stop()
+
+
+class Overrun(Stopping):
+    """The run has passed a limit, and fails."""
+
+
+class Interrupted(Stopping):
+    """The worker cannot go on. It stores nothing more, and the lease lapses as it would after a crash."""
+
+
+class LeaseLost(Interrupted):
+    pass
+
+
+class Woken(Exception):
+    """Something changed the run after the worker last looked, so its decision must be made again."""

@@ -1,0 +1,105 @@
+"""One worker's time with one run, from taking its lease to giving it up."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from functools import cached_property
+from threading import Event
+
+from django.db import Error as DatabaseError
+
+from audit import clock
+from engine.catalog import AnyJob, AnyWrite, Catalog, tool_need
+from engine.stops import LeaseLost, Suspend, Woken
+from runs import queries
+from runs.actions import leases
+from runs.actions.leases import Lease, Stop
+from runs.changes import Change, changing
+from runs.models import Call, Run
+from runs.states import RunState, Wait
+
+
+@dataclass
+class Site:
+    """What a worker process brings to every run."""
+
+    name: str
+    catalog: Catalog
+    writes: bool
+    lease: timedelta
+    closing: Event = field(default_factory=Event)
+    """Set on shutdown: runs are handed back at their next step."""
+
+    @cached_property
+    def offers(self) -> frozenset[str]:
+        return self.catalog.offers(writes=self.writes)
+
+    @property
+    def actor(self) -> str:
+        return f"worker:{self.name}"
+
+
+class Turn:
+    def __init__(self, site: Site, lease: Lease, run: Run) -> None:
+        self.site = site
+        self.lease = lease
+        self.run = run
+        """As of this turn's latest transaction."""
+        self.job: AnyJob | None = site.catalog.get(run.job_id)
+        self.active_at = time.monotonic()
+
+    @property
+    def running(self) -> bool:
+        return self.run.state == RunState.RUNNING
+
+    def require_running(self) -> None:
+        if not self.running or self.site.closing.is_set():
+            raise Suspend
+
+    @contextmanager
+    def changing(self, *, under_control: bool = False) -> Iterator[Change]:
+        """A transaction that commits only while this turn has the lease."""
+        with changing(self.run.id, self.site.actor, under_control=under_control) as change:
+            if not leases.holds(change, self.lease):
+                raise LeaseLost
+            self.run, self.active_at = change.run, time.monotonic()
+            yield change
+
+    @contextmanager
+    def deciding(self, *, under_control: bool = False) -> Iterator[Change]:
+        """A transaction that acts on what was read before it, so it needs nothing to have happened since.
+
+        Every vote, revoke, cancel, pause, signal, late receipt and owner's answer raises the wake counter.
+        """
+        with self.changing(under_control=under_control) as change:
+            if change.run.wakes != self.lease.wakes:
+                self.lease.wakes = change.run.wakes
+                raise Woken
+            yield change
+
+    def is_cancelled(self) -> bool:
+        """Asked about once a second while a body or hook runs within its time, which also counts as progress."""
+        self.active_at = time.monotonic()
+        with suppress(DatabaseError):
+            return Run.objects.filter(pk=self.run.id, state=RunState.CANCELLED).exists()
+        return False
+
+    def leave_for_another(self, need: str, reason: str) -> None:
+        """Suspends the run for a worker that has what this one lacks. Returns if none has come in two leases."""
+        now = clock.now()
+        since = self.run.needs_since if self.run.needs == need else None
+        patience = (since or now) + 2 * self.site.lease
+        if now < patience:
+            raise Suspend(Stop(Wait.WORKER, reason, until=patience, needs=need))
+        if queries.anyone_offers(need):
+            raise Suspend(Stop(Wait.WORKER, reason, until=now + self.site.lease, needs=need))
+
+    def tool_for(self, call: Call) -> AnyWrite | None:
+        """None means that no worker has it."""
+        tool = self.site.catalog.write(self.run.job_id, call.tool)
+        if tool is None:
+            reason = f"Waiting for a worker that has the tool {call.tool}."
+            self.leave_for_another(tool_need(self.run.job_id, call.tool), reason)
+        return tool
