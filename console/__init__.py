@@ -1,0 +1,1 @@
+"""Every way in: pages, the REST API and commands. Each parses, calls an action, and renders."""

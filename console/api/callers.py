@@ -1,0 +1,29 @@
+"""Who is calling, and what they sent beside the body."""
+
+from typing import Annotated
+
+from django.http import HttpRequest
+from ninja import Header
+from ninja.security import HttpBearer
+
+from principals.models import Account
+from principals.queries import by_token, rights_of
+from principals.roles import Rights
+
+
+class Caller(HttpRequest):
+    """A request whose token has been accepted."""
+
+    auth: Account
+
+
+class TokenAuth(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Account | None:
+        return by_token(token)
+
+
+def rights(request: Caller) -> Rights:
+    return rights_of(request.auth)
+
+
+IdempotencyKey = Annotated[str, Header(alias="Idempotency-Key", max_length=255)]

@@ -1,0 +1,93 @@
+"""Every error that the API gives is an RFC 9457 problem document with a stable `code`."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+
+from django.core.exceptions import RequestDataTooBig
+from django.db import OperationalError
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from ninja import NinjaAPI
+from ninja.errors import AuthenticationError, HttpError, ValidationError
+from pydantic import BaseModel
+
+from narrows import codec
+from narrows.problems import Problem
+
+CONTENT_TYPE = "application/problem+json"
+
+
+class ProblemDocument(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    code: str
+    detail: str
+    field: str | None = None
+
+
+def document(status: int, code: str, detail: str, field: str = "") -> dict[str, object]:
+    problem = ProblemDocument(
+        title=HTTPStatus(status).phrase,
+        status=status,
+        code=code,
+        detail=codec.clean(detail),
+        field=field or None,
+    )
+    return problem.model_dump(exclude_none=True)
+
+
+def respond(status: int, code: str, detail: str, field: str = "") -> HttpResponse:
+    return JsonResponse(document(status, code, detail, field), status=status, content_type=CONTENT_TYPE)
+
+
+def install(api: NinjaAPI) -> None:
+    @api.exception_handler(Problem)
+    def refused(request: HttpRequest, problem: Problem) -> HttpResponse:
+        return respond(problem.status, problem.code, problem.detail, problem.field)
+
+    @api.exception_handler(AuthenticationError)
+    def unknown(request: HttpRequest, error: AuthenticationError) -> HttpResponse:
+        response = respond(401, "invalid_token", "Send Authorization: Bearer TOKEN. `narrows token add` makes one.")
+        response["WWW-Authenticate"] = "Bearer"
+        return response
+
+    @api.exception_handler(ValidationError)
+    def invalid(request: HttpRequest, error: ValidationError) -> HttpResponse:
+        fault = error.errors[0]
+        source, *place = fault["loc"]
+        if source == "path":
+            return respond(404, "not_found", "There is nothing with that id.")
+        field = codec.shorten(".".join(map(str, place[1:] if source == "body" else place)), 100)
+        return respond(422, "invalid_request", f"{field or 'The body'}: {fault['msg']}.", field)
+
+    @api.exception_handler(HttpError)
+    def unreadable(request: HttpRequest, error: HttpError) -> HttpResponse:
+        return respond(error.status_code, "invalid_json", f"The body is not JSON: {error.__cause__ or error}.")
+
+    @api.exception_handler(RequestDataTooBig)
+    def too_big(request: HttpRequest, error: RequestDataTooBig) -> HttpResponse:
+        return respond(413, "limit_exceeded", "The request is over the limit body_bytes.")
+
+    @api.exception_handler(OperationalError)
+    def unavailable(request: HttpRequest, error: OperationalError) -> HttpResponse:
+        return respond(503, "store_unavailable", "The database did not answer. Send the same request again.")
+
+
+def problems_only(
+    get_response: Callable[[HttpRequest], HttpResponse],
+) -> Callable[[HttpRequest], HttpResponse]:
+    """Middleware for the errors that Django gives before a route is reached, or after it has crashed."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        response = get_response(request)
+        if not request.path.startswith("/api/") or response.status_code < 400:
+            return response
+        if response.get("Content-Type") == CONTENT_TYPE:
+            return response
+        status = HTTPStatus(response.status_code)
+        problem = respond(status, status.name.lower(), f"{status.description}.")
+        if "Allow" in response:
+            problem["Allow"] = response["Allow"]
+        return problem
+
+    return middleware

@@ -1,0 +1,105 @@
+from datetime import datetime
+from typing import Any, Self
+from uuid import UUID
+
+from django.http import HttpRequest
+from ninja import Router
+from pydantic import BaseModel
+
+from approvals import guidance, queries
+from approvals.differences import Difference
+from approvals.models import Escalation
+from approvals.states import Choice, EscalationKind, EscalationState
+from console import links, paging, startup
+from console.api.callers import Caller, rights
+from console.api.shapes import Body, Limit, Page, answers
+from engine.actions import resolving
+
+router = Router(tags=["escalations"])
+
+
+class EscalationOut(BaseModel):
+    id: UUID
+    run: UUID
+    job: str
+    kind: EscalationKind
+    state: EscalationState
+    owner: str | None
+    summary: str
+    call: UUID | None
+    tool: str | None
+    target: str | None
+    key: str | None
+    known: list[str]
+    changes: list[Difference]
+    not_known: str
+    how_to_check: str
+    choices: list[Choice]
+    consequences: dict[Choice, str]
+    choice: Choice | None
+    reason: str
+    resolved_by: str | None
+    created_at: datetime
+    resolved_at: datetime | None
+    url: str
+
+    @classmethod
+    def of(cls, request: HttpRequest, escalation: Escalation) -> Self:
+        told, ways, call = guidance.guidance(escalation.kind), guidance.ways_on(escalation), escalation.call
+        return cls(
+            id=escalation.id,
+            run=escalation.run_id,
+            job=escalation.run.job_id,
+            kind=EscalationKind(escalation.kind),
+            state=EscalationState(escalation.state),
+            owner=escalation.owner or None,
+            summary=escalation.summary,
+            call=escalation.call_id,
+            tool=call.tool if call else None,
+            target=call.target if call else None,
+            key=call.key if call else None,
+            known=escalation.findings.known,
+            changes=escalation.findings.changes,
+            not_known=told.not_known,
+            how_to_check=told.how_to_check,
+            choices=[way.choice for way in ways],
+            consequences={way.choice: way.consequence for way in ways},
+            choice=Choice(escalation.choice) if escalation.choice else None,
+            reason=escalation.reason,
+            resolved_by=escalation.resolved_by.partition(":")[2] or None,
+            created_at=escalation.created_at,
+            resolved_at=escalation.resolved_at,
+            url=links.page_url(request, "escalations", escalation.id),
+        )
+
+
+class ResolveIn(Body):
+    choice: str
+    reason: str
+    receipt: Any = None
+
+
+@router.get("/escalations", response=answers(Page[EscalationOut]))
+def list_escalations(
+    request: Caller,
+    run: UUID | None = None,
+    state: EscalationState | None = None,
+    limit: Limit = 50,
+    cursor: str = "",
+) -> Page[EscalationOut]:
+    """Newest first."""
+    filters = {name: value for name, value in (("run", run), ("state", state)) if value}
+    rows, following = paging.page(queries.visible_escalations(rights(request)).filter(**filters), limit, cursor)
+    return Page[EscalationOut](items=[EscalationOut.of(request, row) for row in rows], next=following)
+
+
+@router.get("/escalations/{escalation_id}", response=answers(EscalationOut))
+def get_escalation(request: Caller, escalation_id: UUID) -> EscalationOut:
+    return EscalationOut.of(request, queries.visible_escalation(rights(request), escalation_id))
+
+
+@router.post("/escalations/{escalation_id}/resolve", response=answers(EscalationOut))
+def resolve(request: Caller, escalation_id: UUID, body: ResolveIn) -> EscalationOut:
+    """Take one of the escalation's `choices`. The choice `applied` needs a `receipt`."""
+    resolving.resolve(request.auth, startup.catalog(), escalation_id, body.choice, body.reason, body.receipt)
+    return get_escalation(request, escalation_id)

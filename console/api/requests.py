@@ -1,0 +1,185 @@
+from datetime import datetime
+from typing import Any, Self
+from uuid import UUID
+
+from django.db.models import Prefetch, QuerySet
+from django.http import HttpRequest
+from ninja import Router
+from pydantic import BaseModel, StrictInt, field_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from approvals import differences, queries
+from approvals.actions.requests import Ballot
+from approvals.differences import Difference
+from approvals.models import Request, Vote
+from approvals.proposal import DryRun, Exhibit
+from approvals.states import Decision, RequestState
+from audit import clock
+from console import links, paging, startup
+from console.api.callers import Caller, rights
+from console.api.shapes import Body, Limit, Page, answers, stored
+from engine.actions import deciding
+from narrows.scope import Scope
+
+router = Router(tags=["requests"])
+
+
+class VoteOut(BaseModel):
+    voter: str
+    decision: Decision
+    narrow: dict[str, Any]
+    valid_for: int | None
+    reason: str
+    self_approved: bool
+    at: datetime
+
+
+class RequestOut(BaseModel):
+    id: UUID
+    run: UUID
+    call: UUID
+    job: str
+    digest: str
+    state: RequestState
+    reason: str
+    tool: str
+    kind: str
+    version: str
+    summary: str
+    target: str
+    arguments: dict[str, Any]
+    scopes: dict[str, Scope]
+    facts: dict[str, Any]
+    preview: DryRun | None
+    evidence: list[Exhibit]
+    explanation: str
+    risk: str
+    identity: str
+    replaces: UUID | None
+    changes: list[Difference]
+    votes: list[VoteOut]
+    granted: dict[str, Any] | None
+    created_at: datetime
+    decide_by: datetime
+    start_within: float
+    start_by: datetime | None
+    url: str
+
+    @classmethod
+    def of(cls, http: HttpRequest, request: Request, now: datetime) -> Self:
+        proposal, grant = request.proposal, getattr(request, "grant", None)
+        previous = queries.previous_request(request)
+        return cls(
+            id=request.id,
+            run=request.run_id,
+            call=request.call_id,
+            digest=request.digest,
+            state=request.state_at(now),
+            reason=request.reason,
+            evidence=proposal.basis.evidence,
+            explanation=proposal.basis.explanation,
+            replaces=previous.id if previous else None,
+            changes=differences.between_proposals(previous.proposal, proposal) if previous else [],
+            votes=[_vote(vote) for vote in request.votes.all()],
+            granted=stored(grant.arguments) if grant else None,
+            created_at=request.created_at,
+            decide_by=request.decide_by,
+            start_by=grant.start_by if grant else None,
+            url=links.page_url(http, "requests", request.id),
+            **{name: getattr(proposal, name) for name in _FROM_THE_PROPOSAL},
+        )
+
+
+_FROM_THE_PROPOSAL = (
+    *("job", "tool", "kind", "version", "summary", "target", "arguments", "scopes"),
+    *("facts", "preview", "risk", "identity", "start_within"),
+)
+
+
+class VoteIn(Body):
+    digest: str
+    decision: Decision
+    narrow: dict[str, Any] = {}
+    valid_for: StrictInt | SkipJsonSchema[None] = None
+    reason: str = ""
+
+    @field_validator("valid_for")
+    @classmethod
+    def _not_null(cls, seconds: int | None) -> int:
+        # A blanked limit must not mean the longest one.
+        if seconds is None:
+            raise ValueError("leave it out, or give whole seconds")
+        return seconds
+
+    def ballot(self) -> Ballot:
+        return Ballot(self.digest, self.decision, self.narrow, self.valid_for, self.reason)
+
+
+class RevokeIn(Body):
+    reason: str
+
+
+class FinalCallOut(BaseModel):
+    arguments: dict[str, Any]
+    summary: str
+    preview: DryRun | None
+
+
+@router.get("/requests", response=answers(Page[RequestOut]))
+def list_requests(
+    request: Caller,
+    run: UUID | None = None,
+    state: RequestState | None = None,
+    limit: Limit = 50,
+    cursor: str = "",
+) -> Page[RequestOut]:
+    """Newest first."""
+    now, found = clock.now(), _with_votes(queries.visible_requests(rights(request)))
+    if run:
+        found = found.filter(run=run)
+    if state:
+        found = found.filter(queries.in_state(state, now))
+    rows, following = paging.page(found, limit, cursor)
+    return Page[RequestOut](items=[RequestOut.of(request, row, now) for row in rows], next=following)
+
+
+@router.get("/requests/{request_id}", response=answers(RequestOut))
+def get_request(request: Caller, request_id: UUID) -> RequestOut:
+    return RequestOut.of(request, queries.visible_request(rights(request), request_id), clock.now())
+
+
+@router.post("/requests/{request_id}/preview", response=answers(FinalCallOut))
+def preview_vote(request: Caller, request_id: UUID, body: VoteIn) -> FinalCallOut:
+    """The call that this vote would grant, with its own dry run. Nothing is decided."""
+    final = deciding.review(request.auth, startup.catalog(), request_id, body.ballot())
+    return FinalCallOut(arguments=final.arguments, summary=final.summary, preview=final.preview)
+
+
+@router.post("/requests/{request_id}/votes", response=answers(RequestOut))
+def vote(request: Caller, request_id: UUID, body: VoteIn) -> RequestOut:
+    """Approve, deny or request changes. The same person's same vote again changes nothing."""
+    deciding.vote(request.auth, startup.catalog(), request_id, body.ballot())
+    return get_request(request, request_id)
+
+
+@router.post("/requests/{request_id}/revoke", response=answers(RequestOut))
+def revoke(request: Caller, request_id: UUID, body: RevokeIn) -> RequestOut:
+    """Withdraw an unused grant. If the write has been claimed, the answer is 409 `already_started`."""
+    deciding.revoke(request.auth, request_id, body.reason)
+    return get_request(request, request_id)
+
+
+def _with_votes(requests: QuerySet[Request]) -> QuerySet[Request]:
+    return requests.prefetch_related(Prefetch("votes", Vote.objects.select_related("voter")))
+
+
+def _vote(vote: Vote) -> VoteOut:
+    return VoteOut(
+        voter=vote.voter.username,
+        decision=Decision(vote.decision),
+        narrow=stored(vote.narrow),
+        valid_for=vote.valid_for,
+        reason=vote.reason,
+        self_approved=vote.self_approved,
+        at=vote.at,
+    )

@@ -1,0 +1,174 @@
+from datetime import datetime
+from typing import Any, Self
+from uuid import UUID
+
+from django.http import HttpRequest
+from ninja import Router, Status
+from pydantic import BaseModel
+
+from console import links, paging, startup
+from console.api.callers import Caller, IdempotencyKey, rights
+from console.api.shapes import Body, Limit, Page, Text, answers, stored
+from engine.actions import starting, steering
+from runs import queries
+from runs.models import Call, Run
+from runs.states import CallState, RunState, Wait
+
+router = Router(tags=["runs"])
+
+
+class RunOut(BaseModel):
+    id: UUID
+    job: str
+    state: RunState
+    reason: str
+    waiting_for: Wait | None
+    input: dict[str, Any]
+    result: Any
+    phase: str
+    remaining: str
+    started_by: str
+    on_behalf_of: str | None
+    created_at: datetime
+    finished_at: datetime | None
+    url: str
+
+    @classmethod
+    def of(cls, request: HttpRequest, run: Run, **more: Any) -> Self:
+        return cls(
+            id=run.id,
+            job=run.job_id,
+            state=RunState(run.state),
+            reason=run.reason,
+            waiting_for=Wait(run.waiting_for) if run.waiting_for else None,
+            input=stored(run.input),
+            result=stored(run.result),
+            phase=run.phase,
+            remaining=run.remaining,
+            started_by=run.started_by.username,
+            on_behalf_of=run.on_behalf_of.username if run.on_behalf_of else None,
+            created_at=run.created_at,
+            finished_at=run.finished_at,
+            url=links.page_url(request, "runs", run.id),
+            **more,
+        )
+
+
+class CallOut(BaseModel):
+    id: UUID
+    run: UUID
+    tool: str
+    target: str
+    state: CallState
+    reason: str
+    key: str
+    arguments: Any
+    executed: Any
+    result: Any
+    read_back: str | None
+
+    @classmethod
+    def of(cls, call: Call) -> Self:
+        return cls(
+            id=call.id,
+            run=call.run_id,
+            tool=call.tool,
+            target=call.target,
+            state=CallState(call.state),
+            reason=call.reason,
+            key=call.key,
+            arguments=stored(call.arguments),
+            executed=stored(call.applied_attempt.arguments) if call.applied_attempt else None,
+            result=stored(call.receipt),
+            read_back=call.read_back or None,
+        )
+
+
+class CancelledOut(RunOut):
+    already_started: list[CallOut]
+
+
+class StartIn(Body):
+    job: Text
+    input: dict[str, Any] = {}
+    on_behalf_of: Text | None = None
+
+
+class ReasonIn(Body):
+    reason: str = ""
+
+
+class SignalIn(Body):
+    value: Any = None
+
+
+_NO_REASON, _NO_VALUE = ReasonIn(), SignalIn()
+
+
+@router.post("/runs", response=answers(RunOut, 201))
+def start_run(request: Caller, body: StartIn, key: IdempotencyKey = "") -> Status[RunOut]:
+    """Start a run. The same Idempotency-Key and body again give the same run."""
+    started = starting.start(
+        request.auth, startup.catalog(), body.job, body.input, on_behalf_of=body.on_behalf_of, key=key
+    )
+    return Status(201, RunOut.of(request, started.run))
+
+
+@router.get("/runs", response=answers(Page[RunOut]))
+def list_runs(
+    request: Caller, job: Text = "", state: RunState | None = None, limit: Limit = 50, cursor: str = ""
+) -> Page[RunOut]:
+    """Newest first."""
+    filters = {name: value for name, value in (("job", job), ("state", state)) if value}
+    rows, following = paging.page(queries.visible_runs(rights(request)).filter(**filters), limit, cursor)
+    return Page[RunOut](items=[RunOut.of(request, run) for run in rows], next=following)
+
+
+@router.get("/runs/{run_id}", response=answers(RunOut))
+def get_run(request: Caller, run_id: UUID) -> RunOut:
+    return RunOut.of(request, queries.visible_run(rights(request), run_id))
+
+
+@router.get("/runs/{run_id}/calls", response=answers(Page[CallOut]))
+def list_calls(request: Caller, run_id: UUID, limit: Limit = 50, cursor: str = "") -> Page[CallOut]:
+    """The run's writes, newest first, with their receipts."""
+    calls = queries.visible_run(rights(request), run_id).calls.select_related("applied_attempt")
+    rows, following = paging.page(calls, limit, cursor)
+    return Page[CallOut](items=[CallOut.of(call) for call in rows], next=following)
+
+
+@router.post("/runs/{run_id}/cancel", response=answers(CancelledOut))
+def cancel_run(request: Caller, run_id: UUID, body: ReasonIn = _NO_REASON) -> CancelledOut:
+    """No write starts after this. `already_started` lists those that had, which are not undone."""
+    started = [CallOut.of(call) for call in steering.cancel(request.auth, run_id, body.reason)]
+    return CancelledOut.of(request, queries.visible_run(rights(request), run_id), already_started=started)
+
+
+@router.post("/runs/{run_id}/pause", response=answers(RunOut))
+def pause_run(request: Caller, run_id: UUID, body: ReasonIn = _NO_REASON) -> RunOut:
+    steering.pause(request.auth, run_id, body.reason)
+    return get_run(request, run_id)
+
+
+@router.post("/runs/{run_id}/resume", response=answers(RunOut))
+def resume_run(request: Caller, run_id: UUID) -> RunOut:
+    steering.resume(request.auth, run_id)
+    return get_run(request, run_id)
+
+
+class SignalOut(BaseModel):
+    run: UUID
+    name: str
+
+
+@router.post("/runs/{run_id}/signals/{name}", response=answers(SignalOut))
+def signal_run(
+    request: Caller,
+    run_id: UUID,
+    name: str,
+    body: SignalIn = _NO_VALUE,
+    key: IdempotencyKey = "",
+) -> SignalOut:
+    """The signal is kept until the job waits for it. The same Idempotency-Key again sends nothing."""
+    starting.send_signal(request.auth, startup.catalog(), run_id, name, body.value, key=key)
+    return SignalOut(run=run_id, name=name)

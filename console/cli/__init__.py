@@ -1,0 +1,68 @@
+"""The `narrows` command. Django is imported only by a command that needs it, so that help is instant."""
+
+from typing import Any
+
+import click
+
+from console.cli import accounts, checking, serving
+from console.environment import BadSetting
+from console.startup import NotReady, configure, open_store
+
+# The rest of Django's commands would change accounts or data behind the history's back.
+_FROM_DJANGO = ("dbshell", "makemigrations", "shell", "showmigrations", "sqlmigrate")
+
+
+class _Narrows(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BadSetting, NotReady) as error:
+            raise click.ClickException(str(error)) from None
+        except Exception as error:
+            from narrows import DefinitionError
+            from narrows.problems import Problem
+
+            if isinstance(error, DefinitionError | Problem):
+                raise click.ClickException(str(error)) from None
+            raise
+
+
+@click.group(cls=_Narrows, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="narrows")
+def main() -> None:
+    """Let AI agents change production, one approved write at a time."""
+
+
+@main.command()
+@click.option("--noinput", "--no-input", is_flag=True, hidden=True, expose_value=False)
+def migrate() -> None:
+    """Bring the database up to date. The embedded store does so by itself."""
+    configure()
+    count = open_store(migrate=True)
+    click.echo(f"Applied {count} migrations." if count else "The database is up to date.")
+
+
+def _from_django(name: str) -> click.Command:
+    @click.command(name, hidden=True, add_help_option=False, context_settings={"ignore_unknown_options": True})
+    @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+    def command(arguments: tuple[str, ...]) -> None:
+        from django.core.management import execute_from_command_line
+
+        configure()
+        if name in ("dbshell", "shell"):
+            open_store()
+        execute_from_command_line(["narrows", name, *arguments])
+
+    return command
+
+
+for _command in (
+    serving.serve,
+    serving.worker,
+    checking.check,
+    accounts.user,
+    accounts.token,
+    accounts.self_approval,
+    *map(_from_django, _FROM_DJANGO),
+):
+    main.add_command(_command)

@@ -1,0 +1,223 @@
+"""`narrows user`, `narrows token` and `narrows self-approval`."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from console import startup
+from principals.roles import Role
+
+if TYPE_CHECKING:
+    from principals.models import Account
+    from runs.models import Job
+
+F = TypeVar("F", bound=Callable[..., Any])
+Names = tuple[str, ...]
+
+
+def _holdings(*, role_required: bool) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        roles = click.Choice([role.value for role in Role])
+        for option in (
+            click.option("--group", "groups", multiple=True, help="A group, which a job's owner= can name."),
+            click.option("--job", "jobs", multiple=True, help="Only on this job. Without it, on all jobs."),
+            click.option("--role", "roles", multiple=True, type=roles, required=role_required),
+        ):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+_password_stdin = click.option("--password-stdin", is_flag=True, help="Read the password from standard input.")
+
+
+@click.group()
+def user() -> None:
+    """Manage accounts and their roles."""
+
+
+@user.command("add")
+@click.argument("name")
+@_holdings(role_required=True)
+@_password_stdin
+def add_user(name: str, roles: Names, jobs: Names, groups: Names, password_stdin: bool) -> None:
+    """Add a person or an agent. Without a password, it can only use tokens."""
+    actor = _ready()
+    from principals import actions
+
+    password = _password(password_stdin, ask=Role.AGENT not in roles)
+    actions.add_account(actor, name, _roles(roles), jobs=_jobs(jobs), groups=groups, password=password)
+    click.echo(f"Added {name}: {', '.join(roles)} on {', '.join(jobs) or 'all jobs'}.")
+    if password is None and Role.AGENT not in roles:
+        click.echo(f"It has no password. To let it sign in: narrows user password {name}")
+
+
+@user.command()
+@click.argument("name")
+@_holdings(role_required=False)
+def grant(name: str, roles: Names, jobs: Names, groups: Names) -> None:
+    """Give an account more roles or groups."""
+    _require_some(roles, groups)
+    actor = _ready()
+    from principals import actions
+
+    actions.grant(actor, _account(name), _roles(roles), jobs=_jobs(jobs), groups=groups)
+    click.echo(_describe(_account(name)))
+
+
+@user.command()
+@click.argument("name")
+@_holdings(role_required=False)
+def withdraw(name: str, roles: Names, jobs: Names, groups: Names) -> None:
+    """Take roles or groups away. An operator's unused approvals become void."""
+    _require_some(roles, groups)
+    actor = _ready()
+    from principals import actions
+
+    actions.withdraw(actor, _account(name), _roles(roles), jobs=_jobs(jobs), groups=groups)
+    click.echo(_describe(_account(name)))
+
+
+@user.command()
+@click.argument("name")
+@_password_stdin
+def password(name: str, password_stdin: bool) -> None:
+    """Set an account's password, which signs it out everywhere."""
+    actor = _ready()
+    from principals import actions
+
+    account = _account(name)
+    if (chosen := _password(password_stdin, ask=True)) is None:
+        raise click.UsageError("There is no terminal to ask on. Use --password-stdin.")
+    actions.set_password(actor, account, chosen)
+    click.echo(f"Set the password of {account.username}.")
+
+
+@user.command()
+@click.argument("name")
+def disable(name: str) -> None:
+    """Stop an account from signing in or using its tokens. Its unused approvals become void."""
+    _set_active(name, False)
+
+
+@user.command()
+@click.argument("name")
+def enable(name: str) -> None:
+    """Undo `disable`."""
+    _set_active(name, True)
+
+
+@user.command("list")
+def list_users() -> None:
+    """Show every account, with its roles and groups."""
+    _ready()
+    from principals.models import Account
+
+    for account in Account.objects.order_by("username"):
+        click.echo(_describe(account))
+
+
+@click.group()
+def token() -> None:
+    """Manage API tokens."""
+
+
+@token.command("add")
+@click.argument("name")
+def add_token(name: str) -> None:
+    """Print a new token for an account. It cannot be shown again."""
+    actor = _ready()
+    from principals import actions
+
+    click.echo(actions.add_token(actor, _account(name)))
+
+
+@token.command("revoke")
+@click.argument("name")
+def revoke_tokens(name: str) -> None:
+    """Revoke all of an account's tokens."""
+    actor = _ready()
+    from principals import actions
+
+    click.echo(f"Revoked {actions.revoke_tokens(actor, _account(name))} of {name}'s tokens.")
+
+
+@click.command("self-approval")
+@click.argument("setting", type=click.Choice(["on", "off"]))
+def self_approval(setting: str) -> None:
+    """Let a sole operator approve their own runs. Each such approval is labelled."""
+    actor = _ready()
+    from principals import actions
+
+    actions.set_self_approval(actor, setting == "on")
+    click.echo(f"Self-approval is {setting}.")
+
+
+def _ready() -> str:
+    """Opens the store, and returns how history names whoever is at this shell."""
+    startup.configure()
+    startup.open_store()
+    from narrows import codec
+
+    login = os.environ.get("SUDO_USER") or os.environ.get("USER") or os.environ.get("USERNAME") or "unknown"
+    return f"command:{codec.shorten(codec.clean(login), 100)}"
+
+
+def _account(name: str) -> "Account":
+    from principals.queries import named
+
+    return named(name)
+
+
+def _roles(names: Names) -> list[Role]:
+    return [Role(name) for name in dict.fromkeys(names)]
+
+
+def _jobs(names: Names) -> "list[Job]":
+    from narrows.definitions import checked_name
+    from runs.actions.lifecycle import job_named
+    from runs.models import Job
+
+    for name in names:
+        try:
+            checked_name(name)
+        except ValueError as error:
+            raise click.BadParameter(str(error), param_hint="--job") from None
+        if not Job.objects.filter(name=name).exists():
+            click.echo(f"Note: no server has loaded a job named {name} yet. Check the spelling.", err=True)
+    return [job_named(name) for name in names]
+
+
+def _require_some(roles: Names, groups: Names) -> None:
+    if not roles and not groups:
+        raise click.UsageError("Give --role or --group.")
+
+
+def _password(from_stdin: bool, *, ask: bool) -> str | None:
+    if from_stdin:
+        return sys.stdin.readline().rstrip("\r\n")
+    if ask and sys.stdin.isatty():
+        return str(click.prompt("Password", hide_input=True, confirmation_prompt=True, err=True))
+    return None
+
+
+def _set_active(name: str, active: bool) -> None:
+    actor = _ready()
+    from principals import actions
+
+    actions.set_active(actor, account := _account(name), active)
+    click.echo(_describe(account))
+
+
+def _describe(account: "Account") -> str:
+    from principals.queries import rights_of
+
+    rights = rights_of(account)
+    parts = sorted(map(str, rights.everywhere))
+    parts += [f"{role} on {job}" for job, roles in sorted(rights.by_job.items()) for role in sorted(roles)]
+    parts += [f"in {group.name}" for group in account.groups.order_by("name")]
+    return f"{account.username}: {(', '.join(parts) or 'no role') if account.is_active else 'disabled'}"

@@ -1,0 +1,87 @@
+"""`narrows check`."""
+
+import shutil
+import textwrap
+from typing import TYPE_CHECKING
+
+import click
+
+from console import startup
+from console.cli import options
+
+if TYPE_CHECKING:
+    from engine.catalog import AnyJob
+
+_QUESTION_WIDTH = 28
+
+
+@click.command()
+@options.jobs
+@click.option("--strict", is_flag=True, help="Exit with 1 if any contract has a gap.")
+@click.option("--deploy", is_flag=True, help="Also run Django's deployment checks.")
+def check(strict: bool, deploy: bool) -> None:
+    """Check the settings and the jobs, and show each write's resume contract."""
+    startup.configure()
+    from django.core.management import CommandError, call_command
+
+    catalog = startup.catalog()
+    try:
+        call_command("check", deploy=deploy)
+    except CommandError as error:
+        raise click.ClickException(str(error)) from None
+    if not catalog:
+        click.echo("No jobs were checked. Name them with --jobs FILE_OR_MODULE or NARROWS_JOBS.")
+        return
+    gaps = sum(_show(job) for job in catalog.values())
+    writes = sum(len(job.writes) for job in catalog.values())
+    click.echo(f"\nJobs: {len(catalog)}. Writes: {writes}. Gaps: {gaps}.")
+    _warn_of_missing_owners(list(catalog.values()))
+    if strict and gaps:
+        raise SystemExit(1)
+
+
+def _show(job: "AnyJob") -> int:
+    from narrows import contract
+
+    gaps = 0
+    click.secho(f"\n{job.name}", bold=True, nl=False)
+    click.echo(f"  {job.place}")
+    if not job.writes:
+        click.echo("  It has no writes.")
+    for tool in job.writes.values():
+        click.secho(f"\n  {tool.name} ({tool.kind})", bold=True)
+        for answer in contract.of(job, tool):
+            click.echo(_row(answer.question, answer.text))
+            for gap in answer.gaps:
+                click.secho(_row("", f"GAP: {gap}"), fg="yellow")
+            gaps += len(answer.gaps)
+    return gaps
+
+
+def _row(question: str, text: str) -> str:
+    label = f"    {question:<{_QUESTION_WIDTH}}"
+    width = min(max(shutil.get_terminal_size((110, 0)).columns, 70), 120)
+    return textwrap.fill(text, width, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False)
+
+
+def _warn_of_missing_owners(jobs: "list[AnyJob]") -> None:
+    from principals.queries import holders, owners_named
+    from principals.roles import Role
+
+    try:
+        startup.open_store()
+    except startup.NotReady as error:
+        click.secho(f"Warning: owners were not checked. {error}", fg="yellow")
+        return
+    for job in jobs:
+        if job.owner and not owners_named(job.owner, job.name).exists():
+            click.secho(
+                f"Warning: {job.name}: owner={job.owner!r} names no person or group with the owner role, so its "
+                f"escalations go to every owner. To fix: narrows user add NAME --role owner --group {job.owner}",
+                fg="yellow",
+            )
+        elif not holders(Role.OWNER, job.name).exists():
+            click.secho(
+                f"Warning: {job.name}: nobody has the owner role, so nobody could resolve an escalation.",
+                fg="yellow",
+            )

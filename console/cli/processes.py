@@ -1,0 +1,105 @@
+"""The web server, and the worker process that `serve` and `demo` keep beside it."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import click
+
+from console import environment
+
+_EVERYWHERE = ("0.0.0.0", "::")
+_RESTART_PAUSE_SECONDS = 1.0
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Call it before Django is configured: the host that is listened on is also answered to."""
+    if host not in _EVERYWHERE:
+        os.environ["NARROWS_HOSTS"] = ",".join([*environment.items("HOSTS"), _in_url(host)])
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+        raise click.ClickException(f"Cannot listen on {host}:{port}: {cause}. Try another --port or --host.") from None
+    # Connections inherit it. Without it, an answer sent in two parts waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{'127.0.0.1' if host in _EVERYWHERE else _in_url(host)}:{port}"
+
+
+def serve_web(listener: socket.socket) -> None:
+    """Returns on SIGTERM or Ctrl-C."""
+    import uvicorn
+    from django.db import connection
+
+    from console.asgi import application
+
+    connection.close()
+    config = uvicorn.Config(
+        application,
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=10,
+    )
+    # uvicorn raises the signal again once it has stopped, and the default handler would skip our clean-up.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+
+
+@contextmanager
+def worker_child() -> Iterator[None]:
+    """Keeps a worker process running, and lets it finish its writes on the way out."""
+    leaving, lock = threading.Event(), threading.Lock()
+    child = _start_worker()
+
+    def keep() -> None:
+        nonlocal child
+        while True:
+            status = child.wait()
+            if leaving.wait(_RESTART_PAUSE_SECONDS):
+                return
+            click.echo(f"The worker ended with status {status}. Starting another.", err=True)
+            with lock:
+                if not leaving.is_set():
+                    _close(child)
+                    child = _start_worker()
+
+    keeper = threading.Thread(target=keep, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        with lock:
+            leaving.set()
+            _close(child)
+        keeper.join()
+
+
+def _start_worker() -> subprocess.Popen[bytes]:
+    # -P keeps the working folder off the path, where a user's module could stand in for one of ours.
+    home = str(Path(environment.__file__).resolve().parent.parent)
+    program = f"import sys; sys.path.append({home!r}); from console.cli import main; main(prog_name='narrows')"
+    return subprocess.Popen([sys.executable, "-P", "-c", program, "worker", "--with-parent"], stdin=subprocess.PIPE)
+
+
+def _close(child: subprocess.Popen[bytes]) -> None:
+    if child.stdin:
+        child.stdin.close()
+
+
+def _in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host

@@ -1,0 +1,48 @@
+"""The `NARROWS_*` variables, and where the program's own files are."""
+
+import os
+from pathlib import Path
+from urllib.parse import urlsplit
+
+_PACKAGE = Path(__file__).resolve().parent
+ASSETS = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
+"""Holds templates, static and examples: inside the package when installed, and beside it in a checkout."""
+
+
+class BadSetting(ValueError):
+    pass
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(f"NARROWS_{name}", "").strip() or default
+
+
+def home() -> Path:
+    return Path(text("HOME", "~/.narrows")).expanduser().resolve()
+
+
+def items(name: str) -> list[str]:
+    return [item.strip() for item in text(name).split(",") if item.strip()]
+
+
+def number(name: str, default: float, least: float, most: float) -> float:
+    try:
+        if least <= (value := float(text(name, str(default)))) <= most:
+            return value
+    except ValueError:
+        pass
+    raise BadSetting(f"NARROWS_{name} must be a number from {least:g} to {most:g}, not {text(name)!r}.")
+
+
+def switch(name: str) -> bool:
+    if (value := text(name, "0")) not in ("0", "1"):
+        raise BadSetting(f"NARROWS_{name} must be 1 for on or 0 for off, not {value!r}.")
+    return value == "1"
+
+
+def url(name: str, *schemes: str) -> str:
+    value = text(name)
+    if value and urlsplit(value).scheme not in schemes:
+        # Not the value itself, which may hold a password.
+        raise BadSetting(f"NARROWS_{name} must begin with {' or '.join(f'{scheme}://' for scheme in schemes)}.")
+    return value

@@ -1,0 +1,34 @@
+"""Paging through rows, newest first, at the same cost for the last page as for the first."""
+
+import base64
+from datetime import UTC, datetime
+from typing import TypeVar
+from uuid import UUID
+
+from django.db.models import Q, QuerySet
+
+from approvals.models import Escalation, Request
+from narrows.problems import Invalid
+from runs.models import Call, Run
+
+Row = TypeVar("Row", Run, Call, Request, Escalation)
+
+
+def page(rows: QuerySet[Row], limit: int, cursor: str | None) -> tuple[list[Row], str | None]:
+    """The rows after the cursor, and the cursor of the next page."""
+    if cursor:
+        at, last = _read(cursor)
+        rows = rows.filter(Q(created_at__lt=at) | Q(id__lt=last), created_at__lte=at)
+    found = list(rows.order_by("-created_at", "-id")[: limit + 1])
+    if len(found) <= limit:
+        return found, None
+    final = found[limit - 1]
+    return found[:limit], base64.urlsafe_b64encode(f"{final.created_at:%Y%m%dT%H%M%S.%fZ} {final.id}".encode()).decode()
+
+
+def _read(cursor: str) -> tuple[datetime, UUID]:
+    try:
+        at, last = base64.urlsafe_b64decode(cursor).decode().split(" ")
+        return datetime.strptime(at, "%Y%m%dT%H%M%S.%fZ").replace(tzinfo=UTC), UUID(last)
+    except ValueError:
+        raise Invalid("invalid_cursor", "The cursor must be the `next` of an earlier page.", field="cursor") from None

@@ -1,0 +1,154 @@
+"""Django's settings, made from the `NARROWS_*` variables that docs/reference.md lists."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+import dj_database_url
+from csp.constants import NONE, SELF
+
+from console import environment
+from narrows.limits import limits
+
+NARROWS_HOME = environment.home()
+NARROWS_JOBS = environment.items("JOBS")
+NARROWS_ALLOW_WRITES = environment.switch("ALLOW_WRITES")
+NARROWS_BROKER_URL = environment.url("BROKER_URL", "redis", "rediss") or "memory://"
+NARROWS_LEASE_SECONDS = environment.number("LEASE_SECONDS", 15, 0.5, 3_600)
+NARROWS_STALL_SECONDS = environment.number("STALL_SECONDS", 900, 1, 7 * 86_400)
+NARROWS_CONCURRENCY = int(environment.number("CONCURRENCY", 8, 1, 1_000))
+NARROWS_URL = environment.url("URL", "http", "https").rstrip("/")
+
+
+def postgresql(url: str) -> dict[str, Any]:
+    database: dict[str, Any] = dict(dj_database_url.parse(url, conn_health_checks=True))
+    database["OPTIONS"] = {
+        "connect_timeout": 5,
+        # A worker that freezes inside a transaction must not keep its run locked past its lease.
+        "options": f"-c idle_in_transaction_session_timeout={int(max(NARROWS_LEASE_SECONDS, 5) * 1000)}",
+        # Beyond the runs in hand: the sweeper, the lease keeper, and late receipts.
+        "pool": {"min_size": 1, "max_size": NARROWS_CONCURRENCY + 4, "timeout": 10, "reconnect_timeout": 5},
+        **database.get("OPTIONS", {}),
+    }
+    return database
+
+
+def sqlite(path: object) -> dict[str, Any]:
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": str(path),
+        "OPTIONS": {
+            # IMMEDIATE stands in for row locks, and FULL makes a claim outlast a power cut.
+            "transaction_mode": "IMMEDIATE",
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+            "timeout": 30,
+        },
+    }
+
+
+_database_url = environment.url("DATABASE_URL", "postgresql", "postgres")
+DATABASES = {"default": postgresql(_database_url) if _database_url else sqlite(NARROWS_HOME / "narrows.db")}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+_key_file = NARROWS_HOME / "secret.key"
+SECRET_KEY = environment.text("SECRET_KEY") or (_key_file.read_text() if _key_file.exists() else "")
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "guardian",
+    "audit",
+    "principals",
+    "runs",
+    "approvals",
+    "console",
+]
+
+MIDDLEWARE = [
+    "console.api.errors.problems_only",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "csp.middleware.CSPMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+]
+
+ROOT_URLCONF = "console.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [environment.ASSETS / "templates"],
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [environment.ASSETS / "static"]
+WHITENOISE_USE_FINDERS = True
+
+AUTH_USER_MODEL = "principals.Account"
+AUTHENTICATION_BACKENDS = [
+    "django.contrib.auth.backends.ModelBackend",
+    "guardian.backends.ObjectPermissionBackend",
+]
+ANONYMOUS_USER_NAME = None
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+]
+LOGIN_URL = "/accounts/login/"
+LOGIN_REDIRECT_URL = "/"
+LOGOUT_REDIRECT_URL = LOGIN_URL
+
+_public = urlsplit(NARROWS_URL)
+ALLOWED_HOSTS = [
+    "localhost",
+    "127.0.0.1",
+    "[::1]",
+    *filter(None, [_public.hostname]),
+    *environment.items("HOSTS"),
+]
+CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"] if NARROWS_URL else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+SESSION_COOKIE_AGE = 12 * 3_600
+DATA_UPLOAD_MAX_MEMORY_SIZE = limits().body_bytes
+CONTENT_SECURITY_POLICY = {
+    "DIRECTIVES": {
+        "default-src": [NONE],
+        "script-src": [SELF],
+        "style-src": [SELF],
+        "img-src": [SELF],
+        "connect-src": [SELF],
+        "form-action": [SELF],
+        "base-uri": [NONE],
+        "frame-ancestors": [NONE],
+    }
+}
+
+USE_TZ = True
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "plain": {"format": "{asctime} {levelname} {message}", "style": "{", "datefmt": "%Y-%m-%d %H:%M:%S"}
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"engine": {"level": "INFO"}, "django": {"handlers": [], "level": "ERROR"}},
+}

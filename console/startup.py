@@ -1,0 +1,92 @@
+"""Getting Django and the store ready, before any command does its work."""
+
+import os
+import secrets
+from functools import cache
+from typing import TYPE_CHECKING
+
+from console import environment
+
+if TYPE_CHECKING:
+    from engine.catalog import Catalog
+
+
+class NotReady(Exception):
+    """The install cannot be used as it is. The message says what to do."""
+
+
+def configure() -> None:
+    import django
+    from filelock import FileLock
+
+    home = environment.home()
+    if not (environment.text("SECRET_KEY") and environment.text("DATABASE_URL")):
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with FileLock(home / "startup.lock"):
+                if not (key_file := home / "secret.key").exists():
+                    draft = key_file.with_suffix(".new")
+                    draft.touch(mode=0o600)
+                    draft.write_text(secrets.token_urlsafe(48))
+                    draft.replace(key_file)
+        except OSError as error:
+            raise NotReady(f"{home} cannot be used ({error.strerror}). Set NARROWS_HOME to another folder.") from None
+    # Not setdefault: a shell set up for another Django project must not point Narrows at it.
+    os.environ["DJANGO_SETTINGS_MODULE"] = "console.settings"
+    django.setup()
+
+
+def open_store(*, migrate: bool = False) -> int:
+    """The number of migrations applied. The embedded store always migrates itself; PostgreSQL only when told."""
+    from django.db import DatabaseError, connection
+    from filelock import FileLock
+
+    try:
+        if connection.vendor == "sqlite":
+            with FileLock(environment.home() / "startup.lock"):
+                return _migrate()
+        _reach_postgresql()
+        if migrate:
+            return _migrate()
+        if _unapplied():
+            raise NotReady("The database is not up to date. Run: narrows migrate")
+    except DatabaseError as error:
+        raise NotReady(f"The database cannot be used: {str(error).strip()}") from None
+    finally:
+        connection.close()
+    return 0
+
+
+@cache
+def catalog() -> "Catalog":
+    """The jobs that this process was given."""
+    from django.conf import settings
+
+    from engine.loading import load
+
+    return load(settings.NARROWS_JOBS)
+
+
+def _reach_postgresql() -> None:
+    """Without the pool, which would wait and then report a timeout in place of the cause."""
+    import psycopg
+    from django.db import connection
+
+    with connection.wrap_database_errors:
+        psycopg.connect(**connection.get_connection_params()).close()
+
+
+def _unapplied() -> int:
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
+    executor = MigrationExecutor(connection)
+    return len(executor.migration_plan(executor.loader.graph.leaf_nodes()))
+
+
+def _migrate() -> int:
+    from django.core.management import call_command
+
+    if count := _unapplied():
+        call_command("migrate", verbosity=0, skip_checks=True)
+    return count

@@ -1,0 +1,126 @@
+import os
+from contextlib import closing
+
+import pytest
+from django.conf import settings
+from django.db import connection
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+
+from audit import triggers
+from console import startup
+from tests.support import chromium
+from tests.support.install import Install
+from tests.support.payments import Provider
+from tests.support.servers import Postgres, Redis
+from tests.support.world import World
+
+PRODUCTION = settings.PROFILE == "production"
+_STORES = {"db", "transactional_db", "install"}
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "production: runs only on PostgreSQL and Redis")
+    config.addinivalue_line("markers", "embedded: runs only on SQLite")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The production pass repeats only the tests that have a store, and adds those marked for it."""
+
+    def wanted(item):
+        if item.get_closest_marker("production"):
+            return PRODUCTION
+        return not PRODUCTION or (_STORES & set(item.fixturenames) and not item.get_closest_marker("embedded"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("NARROWS_TEST_NO_SKIPS") == "1":
+        report.outcome, report.longrepr = "failed", f"Skipped where no skip is allowed: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(request, tmp_path_factory):
+    database = settings.DATABASES["default"]
+    if PRODUCTION:
+        database["PORT"] = request.getfixturevalue("postgres").port
+    else:
+        # A file, as in use: threads and locks behave otherwise in memory.
+        database["TEST"]["NAME"] = str(tmp_path_factory.mktemp("store") / "narrows.db")
+
+
+@pytest.fixture(autouse=True)
+def _history_can_be_flushed(request):
+    """Django empties every table after a test that commits, which the triggers would refuse."""
+    if "transactional_db" not in request.fixturenames:
+        yield
+        return
+    request.getfixturevalue("transactional_db")
+    triggers.install(connection)
+    yield
+    triggers.remove(connection)
+
+
+@pytest.fixture
+def world(db, monkeypatch):
+    """Ask for `transactional_db` as well if other threads must see the test's rows."""
+    with closing(World()) as made:
+        monkeypatch.setattr(startup, "catalog", lambda: made.catalog)
+        yield made
+
+
+@pytest.fixture
+def psp():
+    return Provider()
+
+
+@pytest.fixture(scope="session")
+def migrated_database(postgres, tmp_path_factory):
+    name = postgres.new_database()
+    Install(tmp_path_factory.mktemp("template"), NARROWS_DATABASE_URL=postgres.url(name)).narrows("migrate")
+    return name
+
+
+@pytest.fixture
+def broker():
+    with closing(Redis()) as server:
+        yield server
+
+
+@pytest.fixture
+def install(request, tmp_path):
+    """An empty install in the profile under test, with leases of 2 s."""
+    profile = {}
+    if PRODUCTION:
+        postgres = request.getfixturevalue("postgres")
+        database = postgres.new_database(request.getfixturevalue("migrated_database"))
+        profile = {
+            "NARROWS_DATABASE_URL": postgres.url(database),
+            "NARROWS_BROKER_URL": request.getfixturevalue("broker").url,
+        }
+    with closing(Install(tmp_path, **profile)) as made:
+        yield made
+
+
+@pytest.fixture
+def browser(monkeypatch):
+    # Playwright keeps an event loop on this thread, which Django would take for async code.
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    with chromium.launched() as launched:
+        yield launched

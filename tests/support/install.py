@@ -1,0 +1,159 @@
+"""A whole install, driven as its users drive it: by the `narrows` command and over HTTP."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from itertools import count
+
+import httpx
+
+from tests.support.programs import ROOT, free_port, until
+
+PASSWORD = "correct horse battery"
+
+
+class Process:
+    """A `narrows` command in a process group of its own, with its output in a file."""
+
+    def __init__(self, command, env, cwd, log):
+        self.log = log
+        with log.open("wb") as output:
+            self.popen = subprocess.Popen(
+                command,
+                env=env,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    @property
+    def alive(self):
+        return self.popen.poll() is None
+
+    def says(self, text):
+        until(lambda: text in self.output or not self.alive, lambda: f"{text!r} in:\n{self.output}")
+        assert text in self.output, self.output
+
+    def signal(self, number):
+        with suppress(ProcessLookupError):
+            os.killpg(self.popen.pid, number)
+
+    def kill(self):
+        self.signal(signal.SIGKILL)
+        self.popen.wait()
+
+    def terminate(self):
+        self.popen.terminate()
+        return self.popen.wait(60)
+
+
+class Api(httpx.Client):
+    def json(self, method, path, body=None, **options):
+        response = self.request(method, path, json=body, **options)
+        assert response.is_success, response.text
+        return response.json()
+
+    def start(self, job, **given):
+        return self.json("POST", "/runs", {"job": job, "input": given})["id"]
+
+    def run(self, run):
+        return self.json("GET", f"/runs/{run}")
+
+    def items(self, kind, **filters):
+        return self.json("GET", f"/{kind}", params=filters)["items"]
+
+    def until_state(self, run, *states):
+        return until(
+            lambda: (seen := self.run(run))["state"] in states and seen,
+            lambda: f"{states}, in {self.run(run)}",
+        )
+
+    def pending(self, run):
+        found = until(lambda: self.items("requests", run=run, state="pending"), lambda: f"a request of {self.run(run)}")
+        return found[0]
+
+    def escalation(self, run):
+        found = until(
+            lambda: self.items("escalations", run=run, state="open"),
+            lambda: f"an escalation of {self.run(run)}",
+        )
+        return found[0]
+
+    def vote(self, request, decision="approve", **fields):
+        body = {"digest": request["digest"], "decision": decision, **fields}
+        return self.json("POST", f"/requests/{request['id']}/votes", body)
+
+
+class Install:
+    def __init__(self, folder, **settings):
+        self.folder, self.port = folder, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("NARROWS_", "DJANGO_"))}
+        self.env |= {
+            "NARROWS_HOME": str(folder / "home"),
+            "NARROWS_LEASE_SECONDS": "2",
+            "PYTHONUNBUFFERED": "1",
+        }
+        self.env |= settings
+        self.program = [sys.executable, str(ROOT / "manage.py")]
+        self.processes, self._clients, self._numbers = [], [], count()
+
+    def narrows(self, *arguments, stdin="", check=True, **env):
+        done = subprocess.run(
+            [*self.program, *map(str, arguments)],
+            env=self.env | env,
+            cwd=self.folder,
+            input=stdin,
+            text=True,
+            capture_output=True,
+            timeout=120,
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def spawn(self, *arguments, **env):
+        log = self.folder / f"{arguments[0]}-{next(self._numbers)}.log"
+        self.processes.append(Process([*self.program, *map(str, arguments)], self.env | env, self.folder, log))
+        return self.processes[-1]
+
+    def serve(self, jobs, *flags, **env):
+        process = self.spawn("serve", "--jobs", jobs, "--port", self.port, *flags, **env)
+        process.says("Narrows is at")
+        assert httpx.get(f"{self.url}/healthz", timeout=60).status_code == 200
+        return process
+
+    def worker(self, jobs, *, writes=True, **env):
+        process = self.spawn("worker", "--jobs", jobs, *(["--allow-writes"] if writes else []), **env)
+        process.says("Writes are")
+        return process
+
+    def account(self, name, *roles, flags=()):
+        """Adds the account, with PASSWORD unless it is an agent, and returns the API as it sees it."""
+        password = [] if "agent" in roles else ["--password-stdin"]
+        self.narrows("user", "add", name, *(f"--role={role}" for role in roles), *password, *flags, stdin=PASSWORD)
+        return self.api(self.narrows("token", "add", name).stdout.strip())
+
+    def api(self, token):
+        self._clients.append(
+            Api(base_url=f"{self.url}/api/v1", headers={"Authorization": f"Bearer {token}"}, timeout=60)
+        )
+        return self._clients[-1]
+
+    def kill_all(self):
+        for process in self.processes:
+            process.kill()
+
+    def close(self):
+        self.kill_all()
+        for client in self._clients:
+            client.close()
+        for process in self.processes:
+            print(f"--- {process.log.name}\n{process.output}")

@@ -1,0 +1,94 @@
+"""The engine in process, with a cast of accounts to act on it."""
+
+from django.test import Client
+
+from approvals.actions.requests import Ballot
+from approvals.models import Escalation, Request
+from approvals.states import Decision
+from audit.models import Event
+from engine.actions import deciding, resolving, starting
+from engine.rig import Rig
+from principals import actions as accounts
+from principals.roles import Role
+from runs.actions.lifecycle import job_named
+from runs.models import Run
+
+PASSWORD = "correct horse battery"
+
+
+class World(Rig):
+    """`agent`, `operator`, `second` (another operator), `owner`, `auditor` and `admin` hold their roles on
+    every job. `outsider` is an operator, owner and auditor of an unrelated job."""
+
+    def __init__(self):
+        super().__init__()
+        self.agent = self.account("agent", Role.AGENT)
+        self.operator = self.account("operator", Role.OPERATOR)
+        self.second = self.account("second", Role.OPERATOR)
+        self.owner = self.account("owner", Role.OWNER)
+        self.auditor = self.account("auditor", Role.AUDITOR)
+        self.admin = self.account("admin", Role.ADMIN)
+        self.outsider = self.account("outsider", Role.OPERATOR, Role.OWNER, Role.AUDITOR, jobs=["unrelated"])
+
+    @staticmethod
+    def account(name, *roles, jobs=(), groups=()):
+        password = None if Role.AGENT in roles else PASSWORD
+        jobs = [job_named(job) for job in jobs]
+        return accounts.add_account("command:test", name, roles, jobs=jobs, groups=groups, password=password)
+
+    def start(self, job, /, by=None, **given):
+        """Deploys the job if it is new, starts it, and works until it waits."""
+        if job.name not in self.catalog:
+            self.deploy(*self.catalog.values(), job, writes=self.worker.site.writes)
+        run = starting.start(by or self.agent, self.catalog, job.name, given).run
+        self.settle()
+        return self.fresh(run)
+
+    @staticmethod
+    def fresh(row):
+        return type(row).objects.get(pk=row.pk)
+
+    def state(self, row):
+        return self.fresh(row).state
+
+    @staticmethod
+    def pending(run):
+        return Request.objects.get(run=run, state="pending")
+
+    @staticmethod
+    def escalation(run):
+        return Escalation.objects.get(run=run, state="open")
+
+    @staticmethod
+    def events(run):
+        return list(Event.objects.filter(chain=str(run.id)).order_by("number").values_list("kind", flat=True))
+
+    def vote(self, what, decision="approve", by=None, **ballot):
+        """Votes on a request, or on a run's pending one. No worker looks until the test says so."""
+        request = self.pending(what) if isinstance(what, Run) else what
+        ballot = Ballot(ballot.pop("digest", request.digest), Decision(decision), **ballot)
+        deciding.vote(by or self.operator, self.catalog, request.id, ballot)
+        return self.fresh(request)
+
+    def approve(self, run, **ballot):
+        """Approves the run's pending request, and lets the run go as far as it can."""
+        self.vote(run, **ballot)
+        self.settle()
+        return self.fresh(run)
+
+    def resolve(self, run, choice, reason="Looked into it.", receipt=None, by=None):
+        resolving.resolve(by or self.owner, self.catalog, self.escalation(run).id, choice, reason, receipt)
+        self.settle()
+        return self.fresh(run)
+
+    @staticmethod
+    def api(account):
+        """A client that sends the account's token."""
+        return Client(headers={"Authorization": f"Bearer {accounts.add_token('command:test', account)}"})
+
+    @staticmethod
+    def browser(account):
+        """A client that is signed in."""
+        client = Client()
+        client.force_login(account)
+        return client
