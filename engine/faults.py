@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from enum import StrEnum
 
+from engine.bodies import Outcome
+from narrows import CurrentCall
+
 
 class Point(StrEnum):
     BEFORE_REQUEST = "before_request"
@@ -28,7 +31,15 @@ class Point(StrEnum):
 listener: Callable[[Point, str], None] | None = None
 """Called with the point and the tool's name, on the thread that holds the run."""
 
+witness: Callable[[CurrentCall, Outcome], None] | None = None
+"""Told what a write's body was given and what came of it, even if a crash then loses that."""
+
 
 def reach(point: Point, tool: str) -> None:
     if listener:
         listener(point, tool)
+
+
+def ran(call: CurrentCall, outcome: Outcome) -> None:
+    if witness:
+        witness(call, outcome)
