@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from console.cli import accounts, checking, serving
+from console.cli import accounts, checking, demo, serving
 from console.environment import BadSetting
 from console.startup import NotReady, configure, open_store
 
@@ -57,6 +57,7 @@ def _from_django(name: str) -> click.Command:
 
 
 for _command in (
+    demo.demo,
     serving.serve,
     serving.worker,
     checking.check,

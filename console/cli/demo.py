@@ -1,0 +1,97 @@
+"""`narrows demo`."""
+
+import importlib.util
+import os
+import signal
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import click
+
+from console import environment, startup
+
+_EXAMPLES = environment.ASSETS / "examples"
+_FIRST_REQUESTS_SECONDS = 60
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option("--prometheus", metavar="URL", help="Read the checkout service's errors from this Prometheus.")
+@click.option(
+    "--checkout-port",
+    type=click.IntRange(0, 65535),
+    help="Where the checkout service listens.  [default: 8101 with --prometheus, or any free port]",
+)
+def demo(port: int, prometheus: str | None, checkout_port: int | None) -> None:
+    """Serve the console with the example jobs and their sample services, in a store of its own."""
+    from console.cli import processes
+
+    if checkout_port is None:
+        checkout_port = 8101 if prometheus else 0
+    home = _leave_the_real_install()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        listener = stack.enter_context(processes.listen("127.0.0.1", port))
+        click.echo(f"Starting the demo in {home}")
+        startup.configure()
+        _claim(home, stack)
+        startup.open_store()
+        _import_examples()
+        from console.demo import accounts
+        from console.demo.samples import Samples
+        from console.demo.supply import Supply
+        from runs.actions.lifecycle import register_jobs
+
+        samples = Samples(home, prometheus)
+        os.environ.update(samples.start(stack, checkout_port))
+        catalog = startup.catalog()
+        register_jobs(catalog.owners())
+        # After the services, so that it ends first and can finish a write to them.
+        stack.enter_context(processes.worker_child())
+        password = accounts.reset_people(catalog)
+        supply = Supply(accounts.agent(), catalog, samples.scenes)
+        supply.top_up()
+        stack.enter_context(supply.running())
+
+        deadline = time.monotonic() + _FIRST_REQUESTS_SECONDS
+        while not supply.is_full() and time.monotonic() < deadline:
+            time.sleep(0.2)
+        people = "\n".join(f"  {role.value:<10}{does}" for role, does in accounts.PEOPLE.items())
+        click.echo(
+            f"\nNarrows is at {processes.address_of(listener)}\n\n"
+            f"Sign in as operator, with the password {click.style(password, bold=True)}\n"
+            f"It is new at every start, and opens each of these accounts:\n{people}\n\n"
+            "Stop with Ctrl-C."
+        )
+        processes.serve_web(listener)
+
+
+def _leave_the_real_install() -> Path:
+    """The demo allows writes and resets passwords, so no setting of a real install may reach it."""
+    home = environment.home() / "demo"
+    for name in [name for name in os.environ if name.startswith("NARROWS_")]:
+        del os.environ[name]
+    os.environ["NARROWS_HOME"] = str(home)
+    os.environ["NARROWS_JOBS"] = ",".join(map(str, sorted(_EXAMPLES.glob("*/jobs.py"))))
+    os.environ["NARROWS_ALLOW_WRITES"] = "1"
+    unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    os.environ["no_proxy"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))
+    return home
+
+
+def _claim(home: Path, stack: ExitStack) -> None:
+    from filelock import FileLock, Timeout
+
+    try:
+        stack.enter_context(FileLock(home / "demo.lock", blocking=False))
+    except Timeout:
+        raise startup.NotReady(f"A demo is already running in {home}. Stop it, or set another NARROWS_HOME.") from None
+
+
+def _import_examples() -> None:
+    """By path: an installed Narrows keeps them inside its own package, and claims no name as common as this."""
+    spec = importlib.util.spec_from_file_location("examples", _EXAMPLES / "__init__.py")
+    assert spec is not None
+    sys.modules["examples"] = importlib.util.module_from_spec(spec)

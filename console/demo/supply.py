@@ -1,0 +1,82 @@
+"""Keeping a live request in the inbox for every example, however long the demo has been open."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from django.db import connection
+
+from approvals.models import Request
+from approvals.queries import open_escalations
+from approvals.states import EscalationKind, RequestState
+from audit import clock
+from engine.actions import starting, steering
+from engine.catalog import Catalog
+from narrows.codec import Arguments
+from principals.models import Account
+from runs.models import Run
+from runs.states import MOVING, Wait
+
+log = logging.getLogger(__name__)
+
+Scene = Callable[[], Arguments | None]
+"""Makes new work at a sample service, and gives the job's input. None means "ask again shortly"."""
+
+AFTER_FINISHING = timedelta(seconds=20)
+AFTER_STOPPING = timedelta(minutes=10)
+"""How long a visitor has to answer an escalation, send a signal or resume a run."""
+
+
+class Supply:
+    def __init__(self, agent: Account, catalog: Catalog, scenes: Mapping[str, Scene]) -> None:
+        self._agent, self._catalog, self._scenes = agent, catalog, scenes
+        self._last_active: dict[str, datetime] = {}
+
+    def top_up(self) -> None:
+        for job, scene in self._scenes.items():
+            now, unfinished = clock.now(), list(Run.objects.filter(job=job, finished_at=None))
+            own = [run for run in unfinished if run.started_by_id == self._agent.pk]
+            if any(run.state in MOVING and run.waiting_for != Wait.SIGNAL for run in unfinished):
+                self._last_active[job] = now
+            elif job not in self._last_active or now - self._last_active[job] >= _patience(own):
+                for run in own:
+                    steering.cancel(self._agent, run.id, "The demo replaced it with a fresh example.")
+                if (given := scene()) is not None:
+                    starting.start(self._agent, self._catalog, job, given)
+                    self._last_active[job] = now
+
+    def is_full(self) -> bool:
+        live = Request.objects.filter(state=RequestState.PENDING, decide_by__gt=clock.now())
+        return set(self._scenes) <= set(live.values_list("run__job", flat=True))
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        closing = threading.Event()
+
+        def keep() -> None:
+            while not closing.is_set():
+                try:
+                    self.top_up()
+                except Exception:
+                    log.exception("The demo could not start a fresh example, and will try again.")
+                    closing.wait(10)
+                closing.wait(1)
+            connection.close()
+
+        keeper = threading.Thread(target=keep, daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            closing.set()
+            keeper.join()
+
+
+def _patience(stopped: list[Run]) -> timedelta:
+    if not stopped:
+        return AFTER_FINISHING
+    # A request that expired twice had no visitor.
+    unattended = all(open_escalations(run.id).filter(kind=EscalationKind.EXPIRY).exists() for run in stopped)
+    return timedelta() if unattended else AFTER_STOPPING

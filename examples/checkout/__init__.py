@@ -1,0 +1,1 @@
+"""Rolling back a bad release when an alert fires."""

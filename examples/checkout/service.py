@@ -1,0 +1,144 @@
+"""A checkout service in three regions, with its deploy API, its metrics and its customers.
+
+Run it alone with: python -m examples.checkout.service
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from itertools import cycle
+from pathlib import Path
+
+import click
+import httpx
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, generate_latest
+from pydantic import BaseModel, Field
+
+from examples.sample import Refusal, Request, Response, Service, as_json, found, key_of, serving
+
+INSTANCES = {"eu": 12, "us": 18, "ap": 6}
+PAYMENTS = ("card", "wallet", "card", "gift-card", "card")
+
+
+class Release(BaseModel):
+    change: str
+    deployed_at: datetime
+    accepts: list[str]
+
+
+class Rollback(BaseModel):
+    from_release: str
+    to_release: str
+    regions: list[str] = Field(min_length=1)
+
+
+class Deployment(Rollback):
+    id: str
+    times_received: int = 0
+
+
+class State(BaseModel):
+    releases: dict[str, Release] = {}
+    live: dict[str, str] = {}
+    rollbacks: dict[str, Deployment] = {}
+
+
+class Checkout(Service[State]):
+    def __init__(self, file: Path | None = None) -> None:
+        super().__init__(State(), file)
+        self._registry = CollectorRegistry()
+        self._requests = Counter("http_requests", "Checkouts.", ["service", "region", "code"], registry=self._registry)
+        for region in INSTANCES:
+            for code in (200, 500):
+                self._requests.labels("checkout", region, code)
+        if not self.state.releases:
+            self.deploy("Show delivery dates", PAYMENTS)
+            self.deploy("Cache tax rates", PAYMENTS)
+            self.deploy_faulty()
+
+    def deploy(self, change: str, accepts: tuple[str, ...]) -> None:
+        with self.changing() as state:
+            name = f"v{40 + len(state.releases)}"
+            state.releases[name] = Release(change=change, deployed_at=datetime.now(UTC), accepts=sorted(set(accepts)))
+            state.live = dict.fromkeys(INSTANCES, name)
+
+    def deploy_faulty(self) -> None:
+        self.deploy("Move to the new payment router", ("card", "wallet"))
+
+    def answer(self, request: Request) -> Response:
+        match request.method, request.path:
+            case "POST", ["checkout", region, payment]:
+                release = self.state.releases[found(self.state.live, region, "region")]
+                code = 200 if payment in release.accepts else 500
+                self._requests.labels("checkout", region, code).inc()
+                return as_json({"paid": code == 200}, code)
+            case "GET", ["metrics"]:
+                return Response(200, generate_latest(self._registry), {"Content-Type": CONTENT_TYPE_LATEST})
+            case "GET", ["services", "checkout", "regions"]:
+                live = self.state.live
+                return as_json({name: {"release": live[name], "instances": INSTANCES[name]} for name in live})
+            case "GET", ["services", "checkout", "releases"]:
+                return as_json(self._latest_releases())
+            case "POST", ["services", "checkout", "rollbacks"]:
+                return as_json(self._roll_back(key_of(request), Rollback.model_validate_json(request.body)))
+            case "GET", ["services", "checkout", "rollbacks", key]:
+                return as_json(found(self.state.rollbacks, key, "rollback with the key"))
+        raise Refusal(404, f"There is nothing at /{'/'.join(request.path)}. Try /services/checkout/regions.")
+
+    def _latest_releases(self) -> list[dict[str, object]]:
+        """Newest first, without those that were replaced before they had proved themselves."""
+        *earlier, newest = self.state.releases.items()
+        kept = [(name, release) for name, release in earlier if set(PAYMENTS) <= set(release.accepts)]
+        return [{"name": name, **r.model_dump(exclude={"accepts"})} for name, r in [newest, *reversed(kept)][:3]]
+
+    def _roll_back(self, key: str, asked: Rollback) -> Deployment:
+        with self.changing() as state:
+            if key not in state.rollbacks:
+                found(state.releases, asked.to_release, "release")
+                for region in asked.regions:
+                    if (running := found(state.live, region, "region")) != asked.from_release:
+                        raise Refusal(409, f"{region} runs {running}, not {asked.from_release}.")
+                state.live |= dict.fromkeys(asked.regions, asked.to_release)
+                state.rollbacks[key] = Deployment(id=f"rollback-{len(state.rollbacks) + 1}", **asked.model_dump())
+            state.rollbacks[key].times_received += 1
+            return state.rollbacks[key]
+
+
+@contextmanager
+def traffic(url: str, pause: float = 0.1) -> Iterator[None]:
+    """Customers: one checkout in each region, then a pause."""
+    closing = threading.Event()
+
+    def shop() -> None:
+        with httpx.Client(base_url=url, trust_env=False) as client:
+            payments = cycle(PAYMENTS)
+            while not closing.wait(pause):
+                payment = next(payments)
+                for region in INSTANCES:
+                    with suppress(httpx.TransportError):
+                        client.post(f"/checkout/{region}/{payment}")
+
+    customers = threading.Thread(target=shop, daemon=True)
+    customers.start()
+    try:
+        yield
+    finally:
+        closing.set()
+        customers.join()
+
+
+@click.command()
+@click.option("--port", type=click.IntRange(0, 65535), default=8101, show_default=True)
+def main(port: int) -> None:
+    """Serve the checkout service, with its faulty release live."""
+    try:
+        with serving(Checkout(), port) as url, traffic(url), suppress(KeyboardInterrupt):
+            click.echo(f"The checkout service is at {url}/services/checkout/regions")
+            threading.Event().wait()
+    except OSError as error:
+        raise click.ClickException(f"Cannot listen on port {port}: {error.strerror}. Try another --port.") from None
+
+
+if __name__ == "__main__":
+    main()
