@@ -1,17 +1,16 @@
 """A worker's side of every run that it is given: taking leases, keeping them, and saying that it is alive."""
 
 import logging
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime, timedelta
+from enum import Enum, auto
 from uuid import UUID
 
 from approvals.actions import escalations
 from approvals.states import EscalationKind
 from audit import clock
-from engine import executor
+from engine import executor, isolation
+from engine.isolation import Room
 from engine.stops import LeaseLost
 from engine.turn import Site, Turn
 from narrows import durations
@@ -22,96 +21,101 @@ from runs.models import Run
 
 log = logging.getLogger(__name__)
 
+RENEWALS_A_LEASE = 5
 
-class _Room:
-    """Lets runs in together, or one alone."""
 
-    def __init__(self, patience: float) -> None:
-        self._patience = patience
-        self._changed = threading.Condition()
-        self._solo = threading.Lock()
-        self._inside = self._wanting_it_alone = 0
-
-    @contextmanager
-    def together(self) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._wanting_it_alone, self._patience)
-            self._inside += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._inside -= 1
-                self._changed.notify_all()
-
-    @contextmanager
-    def alone(self) -> Iterator[None]:
-        """Every wait here is bounded, so that one stuck run cannot close the worker to all the others."""
-        with self._changed:
-            self._wanting_it_alone += 1
-        has_solo = self._solo.acquire(timeout=self._patience)
-        try:
-            with self._changed:
-                self._changed.wait_for(lambda: not self._inside, self._patience)
-            yield
-        finally:
-            if has_solo:
-                self._solo.release()
-            with self._changed:
-                self._wanting_it_alone -= 1
-                self._changed.notify_all()
+class _Answer(Enum):
+    DONE = auto()
+    LATER = auto()
+    ONLY_ALONE = auto()
 
 
 class Worker:
     def __init__(self, site: Site, stall: timedelta) -> None:
         self.site = site
-        self._stall = stall.total_seconds()
-        self._room = _Room(patience=max(30.0, 2 * site.lease.total_seconds()))
+        self._stall, self._lease = stall.total_seconds(), site.lease.total_seconds()
+        self._room = Room(empties_within=0.75 * self._lease, shut_for=max(30.0, 2 * self._lease))
         self._turns: set[Turn] = set()
+        self._stuck: set[Turn] = set()
         self._worked_at: datetime | None = None
+        self._in_touch_at: float | None = None
+        self._patient_until = 0.0
 
-    def advance(self, run_id: UUID) -> None:
-        """Takes a run as far as it can go. It does nothing if the run is held or has nothing due."""
-        with self._room.together():
-            if self._try(run_id, alone=False):
-                return
-        with self._room.alone():
-            self._try(run_id, alone=True)
+    @property
+    def stuck_threads(self) -> int:
+        """Those that are still inside the code of a run that was taken from them."""
+        return len(self._stuck)
+
+    def advance(self, run_id: UUID) -> bool:
+        """Takes a run as far as it can go, unless it is held or has nothing due. False means "not just now"."""
+        with self._room.together() as admitted:
+            if not admitted:
+                return False
+            if (answer := self._try(run_id, alone=False)) is not _Answer.ONLY_ALONE:
+                return answer is _Answer.DONE
+        with self._room.alone(run_id, lambda: self._awaits_trial(run_id)) as admitted:
+            return admitted and self._try(run_id, alone=True) is _Answer.DONE
+
+    def takes_work(self) -> bool:
+        """False while a run is on trial. A trial ends here as soon as its run has made progress."""
+        if trial := self._room.trial:
+            turn = next((turn for turn in list(self._turns) if turn.run.id == trial.run_id), None)
+            if turn and isolation.is_cleared(trial.run_id):
+                self._room.end(trial)
+        return self._room.is_open
 
     def keep_up(self) -> None:
-        """To be called three times a lease."""
-        for turn in list(self._turns):
+        """To be called RENEWALS_A_LEASE times a lease."""
+        site, turns = self.site, list(self._turns)
+        leases.renew([turn.lease for turn in turns])
+        workers.announce(site.name, site.offers, writes=site.writes, alive_for=site.lease, worked_at=self._worked_at)
+        if self._is_out_of_touch():
+            self._patient_until = time.monotonic() + self._lease / 2
+        self._in_touch_at = time.monotonic()
+        for turn in turns:
             if time.monotonic() - turn.active_at > self._stall:
                 self._give_up_on(turn)
-            else:
-                leases.renew(turn.lease)
-        site = self.site
-        workers.announce(site.name, site.offers, writes=site.writes, alive_for=site.lease, worked_at=self._worked_at)
 
-    def _try(self, run_id: UUID, *, alone: bool) -> bool:
-        """False if the run has lost two workers, and so must not take others down with a third."""
+    def _is_out_of_touch(self) -> bool:
+        return self._in_touch_at is not None and time.monotonic() - self._in_touch_at > self._lease / 2
+
+    def _may_take_over(self, run: Run) -> bool:
+        """When the database has been away every lease has lapsed, so their holders get time to renew them."""
+        if any((turn.run.id, turn.lease.number) == (run.id, run.lease) for turn in list(self._turns)):
+            return False
+        return not self._is_out_of_touch() and time.monotonic() >= self._patient_until
+
+    def _awaits_trial(self, run_id: UUID) -> bool:
+        run = Run.objects.defer("input", "result").get(pk=run_id)
+        return not self.site.closing.is_set() and isolation.needs_trial(run, clock.now())
+
+    def _try(self, run_id: UUID, *, alone: bool) -> _Answer:
         site = self.site
         try:
             with changing(run_id, site.actor) as change:
                 run = change.run
-                lapsed = bool(run.leased_by and run.due_at and run.due_at <= change.now)
-                if lapsed and run.lost_leases + 1 == executor.MOST_LOST_LEASES - 1 and not alone:
-                    return False
-                lease = None if site.closing.is_set() else leases.acquire(change, site.name, site.lease, site.offers)
+                if site.closing.is_set() or (leases.has_lapsed(run, change.now) and not self._may_take_over(run)):
+                    return _Answer.LATER
+                if not alone and isolation.needs_trial(run, change.now):
+                    return _Answer.ONLY_ALONE
+                lease = leases.acquire(change, site.name, site.lease, site.offers)
         except Run.DoesNotExist:
             log.warning("Told to look at run %s, which is not in this database.", run_id)
-            return True
+            return _Answer.DONE
         if lease:
-            turn = Turn(site, lease, run)
-            self._turns.add(turn)
-            try:
-                executor.take_turn(turn)
-                self._worked_at = clock.local()
-            except LeaseLost:
-                log.warning("Run %s has passed to another worker.", run_id)
-            finally:
-                self._turns.discard(turn)
-        return True
+            self._take(Turn(site, lease, run))
+        return _Answer.DONE
+
+    def _take(self, turn: Turn) -> None:
+        self._turns.add(turn)
+        try:
+            executor.take_turn(turn)
+            self._worked_at = clock.local()
+        except LeaseLost:
+            log.warning("Run %s has passed to another worker.", turn.run.id)
+        finally:
+            self._turns.discard(turn)
+            self._stuck.discard(turn)
 
     def _give_up_on(self, turn: Turn) -> None:
         """Its thread cannot be stopped, so it is fenced off instead."""
@@ -122,4 +126,10 @@ class Worker:
                     known = [f"Worker {self.site.name} was still inside the job's own code, or a step."]
                     escalations.open_escalation(change, EscalationKind.STALL, summary, known)
                 leases.park(change, Stop())
-        self._turns.discard(turn)
+        self._stuck.add(turn)
+        try:
+            self._turns.remove(turn)
+        except KeyError:  # Its thread came back meanwhile.
+            self._stuck.discard(turn)
+        if (trial := self._room.trial) and trial.run_id == turn.run.id:
+            self._room.end(trial)

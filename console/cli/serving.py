@@ -51,7 +51,7 @@ def worker(with_parent: bool) -> None:
 
     if with_parent:
         threading.Thread(target=_follow_parent, daemon=True).start()
-    run_worker(startup.catalog(), writes=settings.NARROWS_ALLOW_WRITES)
+    sys.exit(run_worker(startup.catalog(), writes=settings.NARROWS_ALLOW_WRITES))
 
 
 def _prepare() -> None:

@@ -1,10 +1,12 @@
 """How a worker takes, keeps and gives up a run."""
 
 import time
-from collections.abc import Set
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from uuid import UUID
+
+from django.db import transaction
 
 from audit import clock
 from runs.changes import Change
@@ -26,6 +28,9 @@ class Lease:
     def surely_held(self) -> bool:
         """False after a freeze or an outage long enough for another worker to have taken the run."""
         return time.monotonic() - self.renewed < self.length.total_seconds()
+
+    def note_renewal(self, asked: float) -> None:
+        self.renewed = max(self.renewed, asked)
 
 
 @dataclass(frozen=True)
@@ -55,15 +60,35 @@ def acquire(change: Change, worker: str, length: timedelta, offers: Set[str]) ->
     return Lease(run.id, run.lease, length, run.wakes, asked)
 
 
+def has_lapsed(run: Run, now: datetime) -> bool:
+    return bool(run.leased_by and run.due_at and run.due_at <= now)
+
+
 def holds(change: Change, lease: Lease) -> bool:
-    return change.run.lease == lease.number and bool(change.run.leased_by)
+    """Also renews a lease that is half spent: `renew` passes over a run whose own worker keeps it locked."""
+    run, asked = change.run, time.monotonic()
+    if run.lease != lease.number or not run.leased_by:
+        return False
+    if run.due_at and run.due_at - change.now < lease.length / 2:
+        run.due_at = change.now + lease.length
+        transaction.on_commit(lambda: lease.note_renewal(asked))
+    return True
 
 
-def renew(lease: Lease) -> None:
+def renew(held: Collection[Lease]) -> None:
+    """Waits for no lock: a frozen process that has one run's row must not cost this worker its other runs."""
+    if not held:
+        return
     asked = time.monotonic()
-    held = Run.objects.filter(pk=lease.run_id, lease=lease.number).exclude(leased_by="")
-    if held.update(due_at=clock.now() + lease.length):
-        lease.renewed = asked
+    with transaction.atomic():
+        rows = Run.objects.filter(pk__in=[lease.run_id for lease in held]).exclude(leased_by="")
+        current = set(rows.select_for_update(no_key=True, skip_locked=True).values_list("id", "lease"))
+        kept = [lease for lease in held if (lease.run_id, lease.number) in current]
+        if kept:
+            length = max(lease.length for lease in kept)
+            Run.objects.filter(pk__in=[lease.run_id for lease in kept]).update(due_at=clock.now() + length)
+    for lease in kept:
+        lease.note_renewal(asked)
 
 
 def park(change: Change, stop: Stop, *, phase: str | None = None, remaining: str = "") -> None:
