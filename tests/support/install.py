@@ -1,58 +1,16 @@
 """A whole install, driven as its users drive it: by the `narrows` command and over HTTP."""
 
 import os
-import signal
 import subprocess
 import sys
-from contextlib import suppress
 from itertools import count
 
 import httpx
 
+from benchmarks.programs import Process
 from tests.support.programs import ROOT, free_port, until
 
 PASSWORD = "correct horse battery"
-
-
-class Process:
-    """A `narrows` command in a process group of its own, with its output in a file."""
-
-    def __init__(self, command, env, cwd, log):
-        self.log = log
-        with log.open("wb") as output:
-            self.popen = subprocess.Popen(
-                command,
-                env=env,
-                cwd=cwd,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-
-    @property
-    def output(self):
-        return self.log.read_text()
-
-    @property
-    def alive(self):
-        return self.popen.poll() is None
-
-    def says(self, text):
-        until(lambda: text in self.output or not self.alive, lambda: f"{text!r} in:\n{self.output}")
-        assert text in self.output, self.output
-
-    def signal(self, number):
-        with suppress(ProcessLookupError):
-            os.killpg(self.popen.pid, number)
-
-    def kill(self):
-        self.signal(signal.SIGKILL)
-        self.popen.wait()
-
-    def terminate(self):
-        self.popen.terminate()
-        return self.popen.wait(60)
 
 
 class Api(httpx.Client):

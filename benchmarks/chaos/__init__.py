@@ -1,0 +1,1 @@
+"""Gated writes under kills, freezes and outages, counted at their target."""
