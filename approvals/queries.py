@@ -3,15 +3,17 @@
 from datetime import datetime
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from approvals.models import Escalation, Request
-from approvals.states import EscalationState, RequestState
+from approvals.models import Escalation, Request, Vote
+from approvals.states import Decision, EscalationState, RequestState
 from narrows.problems import Forbidden, NotFound
 from principals.queries import self_approval
 from principals.roles import Right, Rights
 from runs.models import Call, Run
-from runs.queries import require, seen_by
+from runs.queries import on_jobs, require, seen_by
+
+_REFUSALS = (RequestState.DENIED, RequestState.RETURNED, RequestState.REVOKED)
 
 
 def visible_requests(rights: Rights) -> QuerySet[Request]:
@@ -46,6 +48,73 @@ def latest_request(call: Call) -> Request | None:
 def previous_request(request: Request) -> Request | None:
     """The request for the same call that this one replaced."""
     return Request.objects.get(call=request.call_id, number=request.number - 1) if request.number > 1 else None
+
+
+def latest_requests(run_id: UUID) -> QuerySet[Request]:
+    """The last request of each of a run's calls, without its proposal."""
+    later = Request.objects.filter(call=OuterRef("call"), number__gt=OuterRef("number"))
+    latest = Request.objects.filter(~Exists(later), run=run_id)
+    return latest.select_related("grant").defer("text", "grant__arguments", "grant__preview")
+
+
+def forerunner(request: Request) -> Request | None:
+    """The request that this one asks again: for the same call, or for the same write after that did not run."""
+    if previous := previous_request(request):
+        return previous
+    last = _alike(request).filter(call__position__lt=request.call.position).last()
+    return last if last and last.state != RequestState.USED else None
+
+
+def successor(request: Request) -> Request | None:
+    """The request whose forerunner this is."""
+    if later := Request.objects.filter(call=request.call_id, number=request.number + 1).first():
+        return later
+    if request.state == RequestState.USED:
+        return None
+    return _alike(request).filter(call__position__gt=request.call.position).first()
+
+
+def earlier_refusals(request: Request) -> list[Request]:
+    """What people have refused of the same tool and target, earlier in the run."""
+    return list(_alike(request).filter(call__position__lt=request.call.position, state__in=_REFUSALS).defer("text"))
+
+
+def _alike(request: Request) -> QuerySet[Request]:
+    alike = Request.objects.filter(run=request.run_id, call__tool=request.call.tool, call__target=request.call.target)
+    return alike.order_by("call__position", "number")
+
+
+def approvers(run_id: UUID) -> list[str]:
+    """Whose approvals of a run's writes were used or still stand. Self-approval is labelled."""
+    standing = (RequestState.GRANTED, RequestState.USED)
+    votes = Vote.objects.filter(request__run=run_id, request__state__in=standing, decision=Decision.APPROVE)
+    named = votes.values_list("voter__username", "self_approved").distinct()
+    return sorted(f"{name} (self-approved)" if own else name for name, own in named)
+
+
+def pending_requests(rights: Rights, now: datetime) -> QuerySet[Request]:
+    return visible_requests(rights).filter(in_state(RequestState.PENDING, now))
+
+
+def theirs_to_decide(rights: Rights) -> Q:
+    """The requests that `require_vote` would let this account vote on."""
+    votes = on_jobs(rights, Right.VOTE, "run__job")
+    own = Q(run__started_by=rights.account_id) | Q(run__on_behalf_of=rights.account_id, run__on_behalf_of__isnull=False)
+    return votes if self_approval() else votes & ~own
+
+
+def unresolved_escalations(rights: Rights) -> QuerySet[Escalation]:
+    return visible_escalations(rights).filter(state=EscalationState.OPEN)
+
+
+def theirs_to_resolve(rights: Rights) -> Q:
+    """Whoever it is addressed to: a question must not be lost because its addressee is away."""
+    return on_jobs(rights, Right.RESOLVE, "run__job")
+
+
+def count_needing(rights: Rights, now: datetime) -> int:
+    requests = pending_requests(rights, now).filter(theirs_to_decide(rights))
+    return requests.count() + unresolved_escalations(rights).filter(theirs_to_resolve(rights)).count()
 
 
 def is_initiator(account_id: int, run: Run) -> bool:

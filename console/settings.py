@@ -79,6 +79,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "console.pages.times.in_viewers_zone",
 ]
 
 ROOT_URLCONF = "console.urls"
@@ -87,6 +88,7 @@ TEMPLATES = [
         "BACKEND": "django.template.backends.django.DjangoTemplates",
         "DIRS": [environment.ASSETS / "templates"],
         "OPTIONS": {
+            "builtins": ["console.pages.tags", "django.templatetags.static"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
@@ -123,8 +125,11 @@ ALLOWED_HOSTS = [
 ]
 CSRF_TRUSTED_ORIGINS = [f"{_public.scheme}://{_public.netloc}"] if NARROWS_URL else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _public.scheme == "https"
+CSRF_FAILURE_VIEW = "console.pages.accounts.csrf_failure"
 SESSION_COOKIE_AGE = 12 * 3_600
 DATA_UPLOAD_MAX_MEMORY_SIZE = limits().body_bytes
+# A form posts one field for each item that is kept, and an item takes at least two bytes of the arguments.
+DATA_UPLOAD_MAX_NUMBER_FIELDS = limits().argument_bytes // 2 + 100
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
         "default-src": [NONE],

@@ -15,3 +15,8 @@ urlpatterns = [
     path("api/v1/", api.urls),
     path("", include("console.pages.urls")),
 ]
+
+handler400 = "console.pages.errors.bad_request"
+handler403 = "console.pages.errors.forbidden"
+handler404 = "console.pages.errors.not_found"
+handler500 = "console.pages.errors.crashed"

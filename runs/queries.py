@@ -1,18 +1,24 @@
 """Reads of runs. Those that take `rights` return only what that account may see."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from django.db.models import Q, QuerySet
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Length
 
 from audit import clock
+from audit.models import Event, Payload
+from audit.queries import events
 from narrows import codec
 from narrows.problems import Forbidden, NotFound
 from principals.roles import Right, Rights
-from runs.models import Call, Once, Run, Step, Worker
+from runs.models import Call, Job, Once, Run, Step, Worker
 from runs.states import IN_FLIGHT, UNSETTLED, CallState, ReadBack, StepKind, StepState
+
+_LISTED_PAYLOAD_CHARACTERS = 20_000
 
 
 def on_jobs(rights: Rights, right: Right, field: str = "job") -> Q:
@@ -36,6 +42,23 @@ def visible_run(rights: Rights, run_id: UUID) -> Run:
     if (run := visible_runs(rights).filter(pk=run_id).first()) is None:
         raise NotFound("no_such_run", "There is no such run, or you may not see it.")
     return run
+
+
+def visible_jobs(rights: Rights) -> list[str]:
+    known = Job.objects.filter(on_jobs(rights, Right.SEE, "name") | on_jobs(rights, Right.START, "name"))
+    return list(known.values_list("name", flat=True))
+
+
+def writes_to(target: str) -> Q:
+    return Q(pk__in=Call.objects.filter(target__icontains=target).values("run"))
+
+
+def mentions(text: str) -> Q:
+    """Runs whose id begins with the text, or whose job, input, reason or targets contain it."""
+    found = Q(job__name__icontains=text) | Q(input__icontains=text) | Q(reason__icontains=text) | writes_to(text)
+    if re.fullmatch("[0-9a-fA-F]{4,32}", digits := text.replace("-", "")):
+        found |= Q(id__range=(UUID(digits.ljust(32, "0")), UUID(digits.ljust(32, "f"))))
+    return found
 
 
 def require(rights: Rights, right: Right, job: str) -> None:
@@ -64,6 +87,43 @@ def answered_reads(run_id: UUID) -> QuerySet[Step]:
     """Newest first."""
     reads = Step.objects.filter(run=run_id, kind=StepKind.READ, state=StepState.DONE)
     return reads.select_related("payload").order_by("-id")
+
+
+def awaited_signals(run_id: UUID) -> list[str]:
+    waits = Step.objects.filter(run=run_id, kind=StepKind.SIGNAL, state=StepState.PENDING)
+    return list(waits.values_list("name", flat=True))
+
+
+@dataclass(frozen=True)
+class Logged:
+    """An event with the text of its payload, if that was loaded."""
+
+    number: int
+    at: datetime
+    kind: str
+    actor: str
+    subject: str
+    text: str | None
+
+
+def latest_events(
+    run_id: UUID, limit: int, *, before: int | None = None, only: str = "", without: Collection[str] = ()
+) -> list[Logged]:
+    """Oldest first. Large payloads are left out, so that a long history stays a small page."""
+    found = events(run_id).exclude(kind__in=without).filter(Q(kind=only) if only else Q())
+    if before is not None:
+        found = found.filter(number__lt=before)
+    small = Payload.objects.alias(size=Length("text")).filter(size__lte=_LISTED_PAYLOAD_CHARACTERS)
+    return _logged(found.reverse(), small, limit)[::-1]
+
+
+def whole_event(run_id: UUID, number: int) -> Logged:
+    return _logged(events(run_id).filter(number=number), Payload.objects.all(), 1)[0]
+
+
+def _logged(found: QuerySet[Event], payloads: QuerySet[Payload], limit: int) -> list[Logged]:
+    rows = found.annotate(text=Subquery(payloads.filter(pk=OuterRef("payload")).values("text")))
+    return [Logged(*row) for row in rows.values_list("number", "at", "kind", "actor", "subject", "text")[:limit]]
 
 
 def due_runs(now: datetime, limit: int) -> list[UUID]:

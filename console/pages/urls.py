@@ -1,3 +1,18 @@
-from django.urls import URLPattern
+from django.contrib.auth.views import LogoutView
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.pages import accounts, escalation, inbox, jobs, request, run, run_list
+
+urlpatterns = [
+    path("", inbox.inbox, name="inbox"),
+    path("requests/<uuid:request_id>/", request.request_page, name="request"),
+    path("escalations/<uuid:escalation_id>/", escalation.escalation_page, name="escalation"),
+    path("runs/", run_list.run_list, name="runs"),
+    path("runs/<uuid:run_id>/", run.run_page, name="run"),
+    path("runs/<uuid:run_id>/events/<int:number>/", run.event_page, name="event"),
+    path("jobs/", jobs.job_list, name="jobs"),
+    path("jobs/<str:name>/", jobs.job_page, name="job"),
+    path("accounts/login/", accounts.SignIn.as_view(), name="login"),
+    path("accounts/logout/", LogoutView.as_view(), name="logout"),
+    path("setup/<str:secret>/", accounts.setup, name="setup"),
+]

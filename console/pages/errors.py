@@ -1,0 +1,48 @@
+"""The pages for what went wrong. They use no database, which may be the cause."""
+
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
+from django_htmx.http import reswap, retarget
+
+from narrows.problems import Problem
+
+_TITLES = {403: "You may not do that", 404: "Nothing here"}
+
+
+def refused(request: HttpRequest, problem: Problem) -> HttpResponse:
+    return explain(request, problem.status, _TITLES.get(problem.status, "That did not work"), problem.detail)
+
+
+def bad_request(request: HttpRequest, exception: Exception) -> HttpResponse:
+    detail = (
+        "It is malformed or too large, or names a host that this server does not answer to. "
+        "An admin can add a host with NARROWS_URL or NARROWS_HOSTS."
+    )
+    return explain(request, 400, "The request cannot be read", detail)
+
+
+def forbidden(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return explain(request, 403, _TITLES[403], "Your account does not have the right. An admin can grant it.")
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    return explain(request, 404, _TITLES[404], "There is no page at this address. See that the link is complete.")
+
+
+def crashed(request: HttpRequest) -> HttpResponse:
+    detail = (
+        "The server's log has the cause. If you were deciding something, open its page again "
+        "to see whether your answer was recorded."
+    )
+    return explain(request, 500, "Something went wrong in Narrows", detail, again=True)
+
+
+def explain(request: HttpRequest, status: int, title: str, detail: str, *, again: bool = False) -> HttpResponse:
+    # A path that begins with two slashes would be a link to another host.
+    back = "/" + request.get_full_path().lstrip("/") if again else ""
+    context = {"status": status, "title": title, "detail": detail, "again": back}
+    response = HttpResponse(render_to_string("error.html", context), status=status)
+    if getattr(request, "htmx", False):
+        response["HX-Reselect"] = "#main"
+        reswap(retarget(response, "#main"), "outerHTML")
+    return response

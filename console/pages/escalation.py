@@ -1,0 +1,62 @@
+"""The escalation page: what is known, what is not, how to check, and the legal ways on."""
+
+from uuid import UUID
+
+from django.http import HttpResponse
+
+from approvals import guidance, queries
+from approvals.models import Escalation
+from approvals.states import Choice, EscalationState
+from console import startup
+from console.pages import comparing, fields, frame, tones, visits
+from console.pages.fields import Field
+from console.pages.visits import Visit, page
+from engine.actions import resolving
+from narrows.problems import Problem
+from principals.roles import Right
+from runs.queries import require
+
+
+@page(posts=True)
+def escalation_page(visit: Visit, escalation_id: UUID) -> HttpResponse:
+    escalation, problem = queries.visible_escalation(visit.rights, escalation_id), None
+    if (posted := visit.posted) is not None:
+        choice, reason = posted.get("choice", ""), posted.get("reason", "")
+        try:
+            require(visit.rights, Right.RESOLVE, escalation.run.job_id)
+            receipt = fields.read([_receipt(visit, escalation)]).get("receipt") if choice == Choice.APPLIED else None
+            resolving.resolve(visit.account, startup.catalog(), escalation.id, choice, reason, receipt)
+            return visits.go(visit.http, visit.http.path)
+        except Problem as refusal:
+            escalation, problem = queries.visible_escalation(visit.rights, escalation_id), refusal
+    watched = [escalation.run.events, escalation.run.state]
+    return frame.show(
+        visit, "escalations/page.html", "inbox", lambda: _context(visit, escalation), watched=watched, problem=problem
+    )
+
+
+def _context(visit: Visit, escalation: Escalation) -> dict[str, object]:
+    call, told, is_open = escalation.call, guidance.guidance(escalation.kind), escalation.state == EscalationState.OPEN
+    return {
+        "escalation": escalation,
+        "run": escalation.run,
+        "call": call,
+        "is_open": is_open,
+        "status": tones.needs_person("Needs the owner", "alert") if is_open else tones.done("Resolved"),
+        "told": told,
+        "changes": comparing.rows(escalation.findings.changes),
+        "attempts": list(call.attempts.order_by("number")) if call else [],
+        "latest": queries.latest_request(call) if call else None,
+        "ways": guidance.ways_on(escalation),
+        "taken": next((way.label for way in told.ways if way.choice == escalation.choice), escalation.choice),
+        "may_resolve": visit.rights.may(Right.RESOLVE, escalation.run.job_id),
+        "receipt": _receipt(visit, escalation),
+        "tried": {name: (visit.posted or {}).get(name, "") for name in ("choice", "reason")},
+    }
+
+
+def _receipt(visit: Visit, escalation: Escalation) -> Field:
+    tool = startup.catalog().write(escalation.run.job_id, escalation.call.tool) if escalation.call else None
+    schema = fields.schema_of(tool.result if tool else None)
+    field = fields.of_schema("receipt", "receipt", schema, required=schema.get("type") != "null")
+    return fields.filled([field], visit.posted)[0]

@@ -1,0 +1,56 @@
+"""What surrounds every page: navigation, banners, and the poll that keeps it current."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+
+from approvals import queries
+from console.pages.visits import Visit
+from narrows import codec
+from narrows.problems import Problem
+from runs.queries import fleet
+
+VERSION_HEADER = "Narrows-Version"
+
+
+@dataclass(frozen=True)
+class Section:
+    route: str
+    label: str
+
+
+SECTIONS = (Section("inbox", "Inbox"), Section("runs", "Runs"), Section("jobs", "Jobs"))
+
+
+def show(
+    visit: Visit,
+    template: str,
+    section: str,
+    context: Callable[[], Mapping[str, object]],
+    *,
+    watched: object,
+    problem: Problem | None = None,
+) -> HttpResponse:
+    """`watched` differs whenever the page would. While it does not, a poll gets 204 and `context` is not called."""
+    workers, waiting = fleet(), queries.count_needing(visit.rights, visit.now)
+    zone = timezone.get_current_timezone_name()
+    version = codec.digest(repr([watched, bool(workers.workers), bool(workers.writers), waiting, zone]))[:16]
+    if visit.http.headers.get(VERSION_HEADER) == version:
+        return HttpResponse(status=204)
+    around = {
+        "sections": SECTIONS,
+        "section": section,
+        "fleet": workers,
+        "waiting": waiting,
+        "roles": sorted(visit.rights.roles),
+        "now": visit.now,
+        "version": version,
+        "is_poll": VERSION_HEADER in visit.http.headers,
+        "problem": problem,
+    }
+    response = render(visit.http, template, {**around, **context()}, status=problem.status if problem else 200)
+    response[VERSION_HEADER] = version
+    return response

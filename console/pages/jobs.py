@@ -1,0 +1,105 @@
+"""Jobs: their owners, tools and resume contracts, and the form that starts a run."""
+
+import secrets
+from dataclasses import dataclass
+
+from django.db.models import Count
+from django.http import HttpResponse
+from django.urls import reverse
+
+from console import startup
+from console.pages import fields, frame, visits
+from console.pages.visits import Visit, page
+from engine.actions import starting
+from engine.catalog import AnyJob
+from narrows import contract
+from narrows.problems import Conflict, NotFound, Problem
+from principals.roles import Right
+from runs import queries
+
+
+@dataclass(frozen=True)
+class ListedTool:
+    name: str
+    kind: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Contract:
+    tool: str
+    answers: list[contract.Answer]
+
+    @property
+    def gaps(self) -> int:
+        return sum(len(answer.gaps) for answer in self.answers)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A job as plain data. Jobs and tools are callable, and a template would call them."""
+
+    name: str
+    description: str
+    owner: str
+    done_when: str
+    tools: list[ListedTool]
+    contracts: list[Contract]
+    may_start: bool
+
+    @classmethod
+    def of(cls, visit: Visit, job: AnyJob) -> "Listing":
+        return cls(
+            job.name,
+            job.description,
+            job.owner,
+            job.check.description if job.check else "",
+            [ListedTool(tool.name, tool.kind, tool.description) for tool in job.tools.values()],
+            [Contract(name, contract.of(job, tool)) for name, tool in job.writes.items()],
+            visit.rights.may(Right.START, job.name),
+        )
+
+    @property
+    def gaps(self) -> int:
+        return sum(each.gaps for each in self.contracts)
+
+
+@page()
+def job_list(visit: Visit) -> HttpResponse:
+    unfinished = queries.visible_runs(visit.rights).filter(finished_at=None)
+    counts = dict(unfinished.order_by("job").values_list("job").annotate(Count("id")))
+    jobs = _visible(visit)
+
+    def context() -> dict[str, object]:
+        return {"listings": [(Listing.of(visit, job), counts.get(name, 0)) for name, job in jobs.items()]}
+
+    return frame.show(visit, "jobs/list.html", "jobs", context, watched=[list(jobs), counts])
+
+
+@page(posts=True)
+def job_page(visit: Visit, name: str) -> HttpResponse:
+    if (job := _visible(visit).get(name)) is None:
+        raise NotFound("no_such_job", "There is no such job on this server, or you may not see it.")
+    key, problem = secrets.token_urlsafe(16), None
+    if (posted := visit.posted) is not None:
+        try:
+            queries.require(visit.rights, Right.START, name)
+            given = fields.read(fields.filled(fields.of_parameters(job.parameters), posted))
+            started = starting.start(visit.account, startup.catalog(), name, given, key=posted.get("key", ""))
+            return visits.go(visit.http, reverse("run", args=[started.run.id]))
+        except Problem as refusal:
+            problem = refusal
+        if problem.code == "idempotency_key_reused":
+            detail = "This form has already started a run with other input. Send it again to start a second run."
+            problem = Conflict(problem.code, detail)
+
+    def context() -> dict[str, object]:
+        form = fields.filled(fields.of_parameters(job.parameters), visit.posted)
+        return {"job": Listing.of(visit, job), "fields": form, "key": key}
+
+    return frame.show(visit, "jobs/page.html", "jobs", context, watched=name, problem=problem)
+
+
+def _visible(visit: Visit) -> dict[str, AnyJob]:
+    rights, catalog = visit.rights, startup.catalog()
+    return {name: catalog[name] for name in catalog if rights.may(Right.SEE, name) or rights.may(Right.START, name)}

@@ -1,0 +1,71 @@
+"""Searching and filtering runs."""
+
+from datetime import timedelta
+
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Coalesce, Substr
+from django.http import HttpResponse
+
+from approvals.models import Request
+from console import paging
+from console.pages import frame, tones
+from console.pages.visits import Visit, page
+from narrows.problems import Invalid
+from runs import queries
+from runs.models import Run
+
+PAGE = 50
+_PERIODS = {
+    "hour": ("Last hour", timedelta(hours=1)),
+    "day": ("Last 24 hours", timedelta(days=1)),
+    "week": ("Last 7 days", timedelta(days=7)),
+    "month": ("Last 30 days", timedelta(days=30)),
+}
+
+
+@page()
+def run_list(visit: Visit) -> HttpResponse:
+    asked = {name: visit.asked(name) for name in ("q", "job", "state", "target", "person", "since")}
+    latest = Request.objects.filter(run=OuterRef("pk")).order_by("-created_at")
+    found = queries.visible_runs(visit.rights).defer("input", "result")
+    found = found.annotate(
+        headline=Subquery(latest.values(shown=Coalesce("grant__summary", "summary"))[:1]),
+        input_start=Substr("input", 1, 200),
+    )
+    rows: list[Run] = []
+    following, problem = None, None
+    try:
+        rows, following = paging.page(_filtered(visit, found, asked), PAGE, visit.asked("cursor"))
+    except Invalid as refusal:
+        problem = refusal
+
+    def context() -> dict[str, object]:
+        return {
+            "runs": rows,
+            "following": following,
+            "asked": asked,
+            "is_filtered": any(asked.values()),
+            "jobs": sorted({*queries.visible_jobs(visit.rights), asked["job"]} - {""}),
+            "states": [(str(state), status.word) for state, status in tones.RUNS.items()],
+            "periods": [(name, label) for name, (label, _) in _PERIODS.items()],
+        }
+
+    watched = [(run.id, run.state, run.waiting_for, run.reason) for run in rows]
+    return frame.show(visit, "runs/list.html", "runs", context, watched=watched, problem=problem)
+
+
+def _filtered(visit: Visit, runs: QuerySet[Run], asked: dict[str, str]) -> QuerySet[Run]:
+    for name, allowed in (("state", tones.RUNS), ("since", _PERIODS)):
+        if asked[name] and asked[name] not in allowed:
+            raise Invalid("invalid_filter", f"{name} must be one of: {', '.join(allowed)}.")
+    runs = runs.filter(**{name: asked[name] for name in ("job", "state") if asked[name]})
+    if asked["q"]:
+        runs = runs.filter(queries.mentions(asked["q"]))
+    if asked["target"]:
+        runs = runs.filter(queries.writes_to(asked["target"]))
+    if person := asked["person"]:
+        voted = Request.objects.filter(votes__voter__username__iexact=person).values("run")
+        runs = runs.filter(
+            Q(started_by__username__iexact=person) | Q(on_behalf_of__username__iexact=person) | Q(pk__in=voted)
+        )
+    return runs.filter(created_at__gte=visit.now - _PERIODS[asked["since"]][1]) if asked["since"] else runs

@@ -1,0 +1,148 @@
+"""A run's events, told as one story."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from console.pages import tones
+from console.pages.tones import Status
+from narrows import codec
+from runs import queries
+from runs.models import Run
+from runs.queries import Logged
+
+WINDOW = 200
+
+_done, _idle, _person, _failed = tones.done, tones.inactive, tones.needs_person, tones.failed
+_TOLD: dict[str, Status] = {
+    "run.created": _idle("Started", "play"),
+    "run.joined": _idle("The same start came again, and joined this run", "back"),
+    "run.parked": _idle("Stopped, leaving a resume record", "pause"),
+    "run.paused": _person("Paused", "pause"),
+    "run.resumed": _idle("Resumed", "play"),
+    "run.returned": _done("The job returned"),
+    "run.verified": tones.VERIFIED,
+    "run.unverified": _idle("Ended unverified"),
+    "run.declined": _idle("Ended declined", "stop"),
+    "run.failed": _failed("Failed"),
+    "run.cancelled": _idle("Cancelled", "stop"),
+    "lease.taken": _idle("Worker {subject} took the run", "play"),
+    "lease.lost": _person("Worker {subject} was lost", "alert"),
+    "read.done": _idle("Read {subject}", "eye"),
+    "read.pending": _idle("Reading {subject} failed, and will be tried again", "clock"),
+    "read.failed": _failed("Reading {subject} failed"),
+    "step.done": _done("Step {subject}"),
+    "step.failed": _failed("Step {subject} failed"),
+    "phase.done": _idle("Finished the phase {subject}", "flag"),
+    "phase.failed": _failed("The phase {subject} failed"),
+    "now.done": _idle("Noted the time", "clock"),
+    "sleep.pending": _idle("Began to sleep", "clock"),
+    "sleep.done": _idle("Woke", "clock"),
+    "signal.pending": _idle("Began to wait for the signal {subject}", "clock"),
+    "signal.sent": _idle("Signal {subject} sent", "arrow"),
+    "signal.done": _done("Received the signal {subject}"),
+    "signal.timed_out": _idle("The signal {subject} did not come in time", "clock"),
+    "signal.rejected": _failed("Signal {subject} did not fit its type"),
+    "call.proposed": _idle("Proposed {tool} on {target}", "pen"),
+    "call.hook_failed": _idle("The {hook} hook of {tool} failed, and will be tried again", "clock"),
+    "call.claimed": _idle("Claimed attempt {attempt} of {tool}", "arrow"),
+    "call.applied": _done("Applied {tool} to {target}"),
+    "call.unknown": _person("The outcome of {tool} is unknown", "question"),
+    "call.looked_up": _idle("Looked {tool} up by its key, and did not find it", "eye"),
+    "call.found": _idle("Looked {tool} up by its key, and found it", "eye"),
+    "call.reopened": _idle("{tool} will be asked about afresh", "back"),
+    "call.refused": _idle("{tool} did not run", "stop"),
+    "call.not_applied": _failed("{tool} was not applied"),
+    "call.failed": _failed("{tool} failed"),
+    "attempt.applied": _done("Attempt {attempt} returned a receipt"),
+    "attempt.unknown": _person("Attempt {attempt} gave no answer", "question"),
+    "attempt.not_applied": _failed("Attempt {attempt} changed nothing"),
+    "attempt.not_sent": _idle("Attempt {attempt} was never sent", "stop"),
+    "attempt.ruled_out": _idle("Attempt {attempt} was ruled out", "stop"),
+    "request.opened": _person("Asked for a decision"),
+    "vote.approve": _done("Approved"),
+    "vote.narrowed": _done("Approved, with a narrower scope"),
+    "vote.deny": _idle("Denied", "stop"),
+    "vote.request_changes": _idle("Changes requested", "back"),
+    "request.granted": _done("Granted"),
+    "request.used": _done("The grant was spent"),
+    "request.denied": _idle("The request was closed as denied", "stop"),
+    "request.returned": _idle("The request went back to the job", "back"),
+    "request.expired": _idle("The request expired", "clock"),
+    "request.revoked": _idle("The grant was revoked", "stop"),
+    "request.stale": _person("The grant went stale", "alert"),
+    "request.cancelled": _idle("The request was cancelled", "stop"),
+    "read_back.confirmed": _done("Read {tool} back from its target"),
+    "read_back.failed": _person("{tool} did not read back", "alert"),
+    "check.held": _done("The check held"),
+    "check.failed": _idle("The check did not hold", "eye"),
+    "escalation.opened": _person("Escalated", "alert"),
+    "escalation.answered": _idle("Escalation answered: {choice}", "person"),
+    "escalation.resolved": _done("Escalation resolved: {choice}"),
+}
+# Each of these only repeats, for the record, what the event beside it says.
+_ROUTINE = (
+    *("lease.taken", "run.parked", "request.granted", "request.used"),
+    *("request.denied", "request.returned", "attempt.applied"),
+)
+_PAGES = {"request": "request", "vote": "request", "escalation": "escalation"}
+
+
+@dataclass(frozen=True)
+class Entry:
+    number: int
+    at: datetime
+    kind: str
+    actor: str
+    subject: str
+    status: Status
+    note: str
+    facts: dict[str, Any] | None
+    """None if they are too large to load with the rest."""
+    times: int = 1
+
+    @property
+    def route(self) -> str:
+        """The kind of page that its subject has, if any."""
+        return _PAGES.get(self.kind.partition(".")[0], "")
+
+
+@dataclass(frozen=True)
+class Timeline:
+    entries: list[Entry]
+    earlier: int | None
+    """The `before` of the window that precedes this one."""
+
+
+def of(run: Run, *, before: int | None, everything: bool) -> Timeline:
+    logged = queries.latest_events(run.id, WINDOW + 1, before=before, without=() if everything else _ROUTINE)
+    entries: list[Entry] = []
+    for each in map(entry, logged[-WINDOW:]):
+        last = entries[-1] if entries and not everything else None
+        if last and each.kind.startswith("check.") and last.kind == each.kind:
+            entries[-1] = replace(each, times=last.times + 1)
+        else:
+            entries.append(each)
+    return Timeline(entries, logged[1].number if len(logged) > WINDOW else None)
+
+
+def entry(event: Logged) -> Entry:
+    facts = codec.loads(event.text) if event.text else None
+    known = facts or {}
+    told = _TOLD.get(_variant(event.kind, known)) or _idle(event.kind)
+    choice = str(known.get("choice") or "by events").replace("_", " ")
+    word = told.word.format_map(defaultdict(lambda: "…", {**known, "subject": event.subject, "choice": choice}))
+    if known.get("self_approved"):
+        word += " (self-approved)"
+    notes = [known.get(key) for key in ("summary", "reason", "why", "detail")]
+    note = next(filter(None, [*notes, known.get("proposal", {}).get("summary")]), "")
+    return Entry(event.number, event.at, event.kind, event.actor, event.subject, replace(told, word=word), note, facts)
+
+
+def _variant(kind: str, facts: dict[str, Any]) -> str:
+    if kind == "vote.cast":
+        return "vote.narrowed" if facts.get("narrow") else f"vote.{facts.get('decision')}"
+    if kind == "signal.done" and facts.get("timed_out"):
+        return "signal.timed_out"
+    return "call.found" if kind == "call.looked_up" and facts.get("found") else kind

@@ -1,0 +1,76 @@
+"""Stored values as HTML: whole, never interpreted, with structure drawn as tables."""
+
+import json
+from collections.abc import Iterable
+
+from django.utils.html import format_html, format_html_join
+from django.utils.safestring import SafeString
+
+from console.pages import marking
+from narrows import codec
+from narrows.codec import Json
+
+# Past these, a table would be too narrow to read on a phone.
+_DEEPEST_TABLE = 3
+_MOST_COLUMNS = 4
+_LONGEST_CHIP = 40
+
+
+def shown(value: Json, depth: int = 0) -> SafeString:
+    if isinstance(value, str):
+        return _text(value)
+    if not isinstance(value, dict | list):
+        return format_html('<span class="literal">{}</span>', codec.dumps(value))
+    if not value:
+        return format_html('<span class="absent">empty {}</span>', "list" if value == [] else "object")
+    if depth >= _DEEPEST_TABLE:
+        return raw(value)
+    if isinstance(value, dict):
+        rows = ((marking.marked(key), shown(item, depth + 1)) for key, item in value.items())
+        return format_html('<dl class="tree">{}</dl>', format_html_join("", "<div><dt>{}</dt><dd>{}</dd></div>", rows))
+    return _items(value, depth)
+
+
+def raw(value: Json) -> SafeString:
+    text = json.dumps(value, ensure_ascii=False, indent=2)
+    return format_html('<pre class="raw">{}</pre>', marking.escaped(text, marking.places(text, prose=True)))
+
+
+def brief(value: Json, characters: int = 60) -> str:
+    """One line of plain text, for a row or a label whose whole value is elsewhere."""
+    return marking.plain(codec.shorten(value if isinstance(value, str) else codec.dumps(value), characters))
+
+
+def _text(text: str) -> SafeString:
+    if not text:
+        return SafeString('<span class="absent">empty text</span>')
+    hidden = set(marking.places(text, prose=True))
+    if "\n" not in text.strip():
+        # "admin " and "admin" are different values that look the same.
+        hidden |= {*range(len(text) - len(text.lstrip())), *range(len(text.rstrip()), len(text))}
+    # Quotes tell the word from the literal that it spells.
+    kind = "string quoted" if text in ("null", "true", "false") else "string long" if len(text) > 80 else "string"
+    return format_html('<bdi class="{}">{}</bdi>', kind, marking.escaped(text, sorted(hidden)))
+
+
+def _items(items: list[Json], depth: int) -> SafeString:
+    records = [item for item in items if isinstance(item, dict) and item]
+    if len(records) == len(items) > 1 and _is_table(records):
+        head = _each('<th scope="col">{}</th>', map(marking.marked, records[0]))
+        rows = (_each("<td>{}</td>", (shown(record[key]) for key in records[0])) for record in records)
+        body = _each("<tr>{}</tr>", rows)
+        return format_html('<table class="records"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
+    short = all(not isinstance(item, dict | list) and len(str(item)) <= _LONGEST_CHIP for item in items)
+    entries = _each("<li>{}</li> ", (shown(item, depth + 1) for item in items))
+    return format_html('<ol class="{}">{}</ol>', "chips" if short else "items", entries)
+
+
+def _is_table(records: list[dict[str, Json]]) -> bool:
+    return len(records[0]) <= _MOST_COLUMNS and all(
+        record.keys() == records[0].keys() and not any(isinstance(cell, dict | list) for cell in record.values())
+        for record in records
+    )
+
+
+def _each(pattern: str, parts: Iterable[SafeString]) -> SafeString:
+    return format_html_join("", pattern, ((part,) for part in parts))

@@ -1,0 +1,184 @@
+// Conveniences only: every page and form works without this file.
+"use strict";
+
+const one = (selector, root = document) => root.querySelector(selector);
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const on = (name, listener) => document.addEventListener(name, listener);
+
+// A browser may refuse storage, and that must cost no more than what was to be remembered.
+function remember(storage, key, value) {
+  try {
+    if (value !== undefined) window[storage].setItem(key, JSON.stringify(value));
+    return JSON.parse(window[storage].getItem(key));
+  } catch {
+    return null;
+  }
+}
+
+// Times. The server writes them in this zone, and they age by its clock.
+
+document.cookie = `narrows_zone=${Intl.DateTimeFormat().resolvedOptions().timeZone}; path=/; max-age=31536000; samesite=lax`;
+const skew = one("#poll") ? Date.parse(one("#poll").dataset.now) - Date.now() : 0;
+
+function relative(seconds) {
+  if (seconds > -5 && seconds < 1) return "just now";
+  const whole = Math.floor(Math.abs(seconds));
+  const [length, unit] = whole < 60 ? [1, "s"] : whole < 7200 ? [60, "min"] : whole < 172800 ? [3600, "h"] : [86400, "d"];
+  const span = `${Math.floor(whole / length)} ${unit}`;
+  return seconds > 0 ? `in ${span}` : `${span} ago`;
+}
+
+function age() {
+  for (const time of all("time[data-relative]")) {
+    const text = relative((Date.parse(time.dateTime) - Date.now() - skew) / 1000);
+    if (time.textContent !== text) time.textContent = text;
+  }
+}
+
+// Polling. A region that is in use is held back, and fetched again once it is free.
+
+const held = new Set();
+
+function isEdited(field) {
+  if (field.type === "checkbox" || field.type === "radio") return field.checked !== field.defaultChecked;
+  if (field.options) return [...field.options].some((option, at) => at && option.selected !== option.defaultSelected);
+  return field.value !== field.defaultValue;
+}
+
+function isInUse(region) {
+  const focused = document.activeElement;
+  const selection = getSelection();
+  return Boolean(
+    // htmx gives focus back by id, which is enough for a link and not for a field.
+    (region.contains(focused) && (!focused.id || focused.closest("form"))) ||
+      one(".rows:hover, form:hover, [data-review], #ballot:not([data-fresh])", region) ||
+      all("input, textarea, select", region).some(isEdited) ||
+      (!selection.isCollapsed && selection.containsNode(region, true)),
+  );
+}
+
+function poll() {
+  const poller = one("#poll");
+  if (!poller || document.hidden) return;
+  age();
+  if ([...held].some((id) => !isInUse(document.getElementById(id)))) poller.dataset.version = "stale";
+  htmx.trigger(poller, "poll");
+}
+
+setInterval(poll, 2000);
+on("visibilitychange", poll);
+
+on("htmx:oobBeforeSwap", ({ detail }) => {
+  const [region, fresh] = [detail.target, detail.fragment.firstElementChild];
+  held.delete(region.id);
+  if ("state" in region.dataset && region.dataset.state === fresh.dataset.state) {
+    detail.shouldSwap = false;
+  } else if (isInUse(region)) {
+    detail.shouldSwap = false;
+    held.add(region.id);
+  } else {
+    for (const fold of all("details[id][open]", region)) one(`#${fold.id}`, fresh)?.setAttribute("open", "");
+  }
+});
+
+on("htmx:configRequest", ({ detail }) => {
+  if (detail.elt.id === "poll") detail.headers["Narrows-Version"] = detail.elt.dataset.version;
+  if (detail.elt.id !== "ballot") return;
+  for (const control of all("[data-control]", detail.elt)) {
+    if (!choiceOf(control).changed) detail.formData.delete(control.dataset.key);
+  }
+});
+
+on("htmx:afterRequest", ({ detail }) => {
+  const isPoll = detail.requestConfig.verb === "get";
+  const notice = one(isPoll ? "#offline" : "#unsent");
+  if (!notice) return;
+  notice.hidden = detail.xhr.status > 0 && detail.xhr.status < 500;
+  if (!isPoll) held.delete("decision");
+  one("#held").hidden = !held.size;
+  if (isPoll && detail.xhr.status === 200) one("#poll").dataset.version = detail.xhr.getResponseHeader("Narrows-Version");
+});
+
+// The decision form. Controls are compared with the proposal, and never with what the page was loaded with.
+
+function choiceOf(control) {
+  const { control: rule, words, proposed } = control.dataset;
+  const fields = all("input:not([type=hidden]), textarea", control);
+  const ticked = fields.filter((field) => field.checked);
+  if (rule === "subset") {
+    return { changed: ticked.length < fields.length, count: `${ticked.length} of ${fields.length} ${words}` };
+  }
+  if (rule === "ordered") {
+    return { changed: ticked[0]?.value !== proposed, setting: `${words} ${ticked[0]?.dataset.label ?? "…"}` };
+  }
+  const typed = fields[0].value.trim();
+  const added = typed.split("\n").filter((line) => line.trim()).length;
+  const settings = { number: `${words} ${typed || "…"}`, superset: added && `${added} more in ${words}` };
+  return { changed: typed !== proposed, setting: settings[rule] };
+}
+
+function nameConsequence() {
+  const choices = all("#ballot [data-words]").map(choiceOf);
+  const phrase = (word, part) => {
+    const phrases = choices.map((choice) => choice[part]).filter(Boolean);
+    return phrases.length ? `${word} ${phrases.join(" and ")}` : "";
+  };
+  if (choices.length) one("#consequence").textContent = `${phrase("for", "count")} ${phrase("with", "setting")}`.trim();
+}
+
+// A narrowing outlasts a reload and a new sign-in, so that the form never falls back to the wider scope.
+const draftFields = () => all("#ballot input[id], #ballot textarea");
+const valueName = (field) => (field.type === "checkbox" || field.type === "radio" ? "checked" : "value");
+
+function saveDraft({ target }) {
+  if (!target.closest("#ballot")) return;
+  const values = Object.fromEntries(draftFields().map((field) => [field.id, field[valueName(field)]]));
+  remember("sessionStorage", target.closest("#ballot").dataset.draft, { values, focus: target.id });
+  nameConsequence();
+}
+
+function restoreDraft() {
+  const ballot = one("#ballot[data-fresh]");
+  const draft = ballot && remember("sessionStorage", ballot.dataset.draft);
+  if (!draft) return;
+  for (const field of draftFields()) field[valueName(field)] = draft.values[field.id];
+  document.getElementById(draft.focus)?.focus();
+}
+
+restoreDraft();
+nameConsequence();
+on("input", saveDraft);
+on("htmx:afterSwap", nameConsequence);
+on("submit", ({ target }) => target.matches("[data-sign-out]") && sessionStorage.clear());
+
+// The second half of a double click must not land on the button that has just replaced the first.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("[data-review] button")) event.preventDefault();
+});
+
+// Keys.
+
+function step(by) {
+  const rows = all(".row-link");
+  const at = rows.indexOf(document.activeElement);
+  rows[at < 0 ? 0 : at + by]?.focus();
+}
+
+const keys = {
+  j: () => step(1),
+  k: () => step(-1),
+  "/": () => (one("#search") ? one("#search").focus() : location.assign("/runs/#search")),
+  "?": () => one("#keys").togglePopover(),
+};
+const keysOn = one("#keys-on");
+
+if (keysOn) {
+  keysOn.checked = remember("localStorage", "keys") ?? true;
+  keysOn.addEventListener("change", () => remember("localStorage", "keys", keysOn.checked));
+  on("keydown", (event) => {
+    const typing = event.target.closest("input:not([type=checkbox], [type=radio]), textarea, select");
+    if (!keysOn.checked || typing || event.ctrlKey || event.metaKey || event.altKey || !keys[event.key]) return;
+    event.preventDefault();
+    keys[event.key]();
+  });
+}
