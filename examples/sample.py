@@ -57,19 +57,23 @@ def key_of(request: Request) -> str:
 class Service(Generic[S]):
     def __init__(self, empty: S, file: Path | None) -> None:
         self.state = empty.model_validate_json(file.read_bytes()) if file and file.exists() else empty
-        self.lock, self._file = threading.RLock(), file
+        self._lock, self._file = threading.RLock(), file
 
     @contextmanager
     def changing(self) -> Iterator[S]:
-        with self.lock:
+        with self._lock:
             yield self.state
             if self._file:
                 draft = self._file.with_suffix(".new")
                 draft.write_bytes(to_json(self.state))
                 draft.replace(self._file)
 
+    def snapshot(self) -> S:
+        with self._lock:
+            return self.state.model_copy(deep=True)
+
     def __call__(self, request: Request) -> Response:
-        with self.lock:
+        with self._lock:
             return self.answer(request)
 
     def answer(self, request: Request) -> Response:

@@ -12,7 +12,7 @@ from console.api.shapes import Text, answers
 from engine.actions import starting
 from narrows import codec
 from narrows.codec import Arguments
-from narrows.problems import Invalid
+from narrows.problems import Invalid, TooLarge
 
 router = Router(tags=["runs"])
 
@@ -48,8 +48,8 @@ def receive_alerts(request: Caller, job: Text, body: Notification) -> AlertsOut:
         try:
             run = starting.start(request.auth, catalog, job, given, key=key, join=True).run
             runs[run.id] = run
-        except Invalid as problem:
-            faults.append(f"{alert.labels.get('alertname', 'An alert')}: label {problem.detail}")
+        except (Invalid, TooLarge) as problem:
+            faults.append(f"{codec.shorten(alert.labels.get('alertname', 'An alert'), 100)}: {problem.detail}")
     # Only now, so that one badly labelled alert does not keep the rest of its group from starting.
     if faults:
         raise Invalid("invalid_input", f"{len(faults)} of these alerts cannot start {job}. {faults[0]}")

@@ -40,8 +40,10 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None) -> None:
         startup.open_store()
         _import_examples()
         from console.demo import accounts
+        from console.demo.page import Page
         from console.demo.samples import Samples
         from console.demo.supply import Supply
+        from examples.sample import serving
         from runs.actions.lifecycle import register_jobs
 
         samples = Samples(home, prometheus)
@@ -51,8 +53,9 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None) -> None:
         # After the services, so that it ends first and can finish a write to them.
         stack.enter_context(processes.worker_child())
         password = accounts.reset_people(catalog)
-        supply = Supply(accounts.agent(), catalog, samples.scenes)
-        supply.top_up()
+        agent, address = accounts.agent(), processes.address_of(listener)
+        page = stack.enter_context(serving(Page(samples, agent, catalog, address)))
+        supply = Supply(agent, catalog, samples.scenes)
         stack.enter_context(supply.running())
 
         deadline = time.monotonic() + _FIRST_REQUESTS_SECONDS
@@ -60,9 +63,10 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None) -> None:
             time.sleep(0.2)
         people = "\n".join(f"  {role.value:<10}{does}" for role, does in accounts.PEOPLE.items())
         click.echo(
-            f"\nNarrows is at {processes.address_of(listener)}\n\n"
+            f"\nNarrows is at {address}\n\n"
             f"Sign in as operator, with the password {click.style(password, bold=True)}\n"
             f"It is new at every start, and opens each of these accounts:\n{people}\n\n"
+            f"To change a deal or a fact while a request waits, or to read the mail that was sent: {page}\n"
             "Stop with Ctrl-C."
         )
         processes.serve_web(listener)

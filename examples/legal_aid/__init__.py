@@ -1,0 +1,1 @@
+"""First advice on a legal-aid case. The jurisdictions and their rules are fictional."""
