@@ -1,8 +1,7 @@
 """The real engine on the calling thread, with a clock that can be moved and a worker that can be crashed."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import count
 
 from django.db.models import Min, Q
@@ -17,7 +16,7 @@ from engine.worker import Worker
 from runs import queries
 from runs.actions.lifecycle import register_jobs
 from runs.models import Run
-from runs.states import Wait
+from runs.states import RunState, Wait
 
 LEASE = timedelta(seconds=15)
 
@@ -29,6 +28,11 @@ _numbers = count(1)
 class Crash(Interrupted):
     """As good as SIGKILL: nothing more is stored, and the lease is left to lapse."""
 
+    def __init__(self, meanwhile: Callable[[], object] | None = None) -> None:
+        super().__init__()
+        self.meanwhile = meanwhile
+        """Happens once the worker is gone, and before another comes."""
+
 
 class Rig:
     def __init__(self) -> None:
@@ -37,7 +41,8 @@ class Rig:
         faults.listener = self._spring
 
     def close(self) -> None:
-        faults.listener, clock.offset = None, timedelta()
+        faults.listener = faults.witness = None
+        clock.offset, clock.stopped_at = timedelta(), None
 
     def deploy(self, *jobs: AnyJob, writes: bool = True) -> None:
         """Replaces the worker with a new one that has these jobs."""
@@ -70,8 +75,11 @@ class Rig:
             ready = queries.due_runs(clock.now(), 1) or queries.unblocked_runs(self.worker.site.offers, 1)
             if not ready:
                 return
-            with suppress(Crash):
+            try:
                 self.worker.advance(ready[0])
+            except Crash as crash:
+                if crash.meanwhile:
+                    crash.meanwhile()
         raise RuntimeError(f"Runs were still ready after {_MOST_TURNS:,} turns.")
 
     def settle(self) -> None:
@@ -79,13 +87,28 @@ class Rig:
 
         It stops where a run waits for a person, a signal, another write or its own `sleep`.
         """
-        own_pause = ~Q(waiting_for__in=_NOT_THE_ENGINES_WAIT)
+        # A paused run keeps the deadline of whatever it was waiting for, and no longer says what that was.
+        own_pause = ~Q(waiting_for__in=_NOT_THE_ENGINES_WAIT) & ~Q(state=RunState.PAUSED, leased_by="")
         for _ in range(_MOST_TURNS):
             self.work()
             if (due := Run.objects.filter(own_pause).aggregate(due=Min("due_at"))["due"]) is None:
                 return
             self.skip(due - clock.now())
         raise RuntimeError(f"Runs had not settled after {_MOST_TURNS:,} pauses.")
+
+    def work_until(self, moment: datetime) -> None:
+        """Moves the clock, and works at each time on the way that something is due."""
+        while True:
+            self.work()
+            due = Run.objects.filter(due_at__lte=moment).aggregate(due=Min("due_at"))["due"]
+            self.skip((due or moment) - clock.now())
+            if due is None:
+                return
+
+    @staticmethod
+    def stop_clock(at: datetime) -> None:
+        """From here on, time passes only when it is moved."""
+        clock.stopped_at, clock.offset = at, timedelta()
 
     @staticmethod
     def skip(time: timedelta | float) -> None:

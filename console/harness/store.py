@@ -1,0 +1,60 @@
+"""A throwaway SQLite store that stands in for Django's default database while a harness is open."""
+
+import atexit
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from django.contrib.contenttypes.models import ContentType
+from django.core.management import call_command
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.test import override_settings
+
+from engine.nudging import IN_PROCESS_BROKER
+from principals.actions import add_account
+from principals.roles import Role
+
+CAST = (Role.AGENT, Role.OPERATOR, Role.OWNER)
+"""Each has an account of its own name."""
+
+
+@contextmanager
+def throwaway() -> Iterator[None]:
+    with tempfile.TemporaryDirectory(prefix="narrows-harness-") as folder:
+        path = Path(folder) / "narrows.db"
+        shutil.copyfile(_template(), path)
+        with _as_default(path), override_settings(NARROWS_BROKER_URL=IN_PROCESS_BROKER):
+            yield
+
+
+@cache
+def _template() -> Path:
+    """Migrated once a process, because copying a file is far quicker."""
+    path = Path(tempfile.mkdtemp(prefix="narrows-harness-")) / "template.db"
+    atexit.register(shutil.rmtree, path.parent, ignore_errors=True)
+    with _as_default(path):
+        call_command("migrate", verbosity=0, skip_checks=True)
+        for role in CAST:
+            add_account("command:harness", role.value, [role])
+    return path
+
+
+@contextmanager
+def _as_default(path: Path) -> Iterator[None]:
+    """For this thread, and for any other that first connects inside the block."""
+    options = {"transaction_mode": "IMMEDIATE", "init_command": "PRAGMA synchronous=OFF; PRAGMA journal_mode=MEMORY"}
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(path), "OPTIONS": options}
+    settings_before, connection_before = connections.settings, connections[DEFAULT_DB_ALIAS]
+    connections.settings = connections.configure_settings({DEFAULT_DB_ALIAS: database})
+    ours = connections[DEFAULT_DB_ALIAS] = connections.create_connection(DEFAULT_DB_ALIAS)
+    # Content types are cached by the database's alias, and their ids differ between stores.
+    ContentType.objects.clear_cache()
+    try:
+        yield
+    finally:
+        ours.close()
+        connections.settings, connections[DEFAULT_DB_ALIAS] = settings_before, connection_before
+        ContentType.objects.clear_cache()

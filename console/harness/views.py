@@ -1,0 +1,70 @@
+"""Rows, as the values that a test sees."""
+
+from typing import cast
+
+from approvals import guidance
+from approvals.models import Escalation, Request
+from approvals.proposal import DryRun
+from audit import clock
+from narrows import Evidence, Preview, codec
+from narrows.codec import Json
+from narrows.testing import values
+from narrows.testing.backend import Standing
+from runs.models import Call, Run
+
+
+def standing(run: Run) -> Standing:
+    returned = run.returned_at is not None
+    result = codec.loads(run.result) if returned else None
+    return Standing(cast(values.RunState, run.state), run.reason, returned, result, run.due_at)
+
+
+def request(row: Request) -> values.Request:
+    proposal = row.proposal
+    return values.Request(
+        id=row.id,
+        state=cast(values.RequestState, row.state_at(clock.now()).value),
+        reason=row.reason,
+        tool=proposal.tool,
+        target=proposal.target,
+        summary=proposal.summary,
+        arguments=proposal.arguments,
+        explanation=proposal.basis.explanation,
+        evidence=tuple(Evidence(each.title or each.tool or "", each.value) for each in proposal.basis.evidence),
+        facts=proposal.facts,
+        preview=_preview(proposal.preview),
+        key=proposal.call,
+        digest=row.digest,
+        decide_by=row.decide_by,
+        start_by=row.grant.start_by if hasattr(row, "grant") else None,
+    )
+
+
+def call(row: Call) -> values.Call:
+    return values.Call(
+        tool=row.tool,
+        target=row.target,
+        key=row.key,
+        state=cast(values.CallState, row.state),
+        reason=row.reason,
+        arguments=codec.loads((row.applied_attempt or row).arguments),
+        attempts=row.attempts.count(),
+        receipt=codec.loads(row.receipt) if row.receipt else None,
+    )
+
+
+def escalation(row: Escalation) -> values.Escalation:
+    return values.Escalation(
+        id=row.id,
+        kind=cast(values.EscalationKind, row.kind),
+        summary=row.summary,
+        known=tuple(row.findings.known),
+        choices=tuple(cast(values.Choice, way.choice.value) for way in guidance.ways_on(row)),
+        call=call(row.call) if row.call else None,
+    )
+
+
+def _preview(shown: DryRun | None) -> Preview | Json:
+    if shown is None or shown.details is not None:
+        return shown.details if shown else None
+    return Preview(before=shown.before, after=shown.after, blast_radius=shown.blast_radius)

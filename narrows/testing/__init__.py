@@ -1,0 +1,31 @@
+"""Test jobs on the real engine, in process. For the `harness` fixture: `pytest_plugins = ["narrows.testing"]`.
+
+PYTEST_DONT_REWRITE: or pytest would warn whenever this is imported before it is named as a plugin.
+"""
+
+from narrows.problems import Problem
+from narrows.testing.drills import drill
+from narrows.testing.errors import HarnessError
+from narrows.testing.findings import DrillFailed, Finding, Report
+from narrows.testing.harness import Harness
+from narrows.testing.run import Run
+from narrows.testing.trial import Scene
+from narrows.testing.values import Call, Escalation, Point, Request
+
+__all__ = [
+    "Call",
+    "DrillFailed",
+    "Escalation",
+    "Finding",
+    "Harness",
+    "HarnessError",
+    "Point",
+    "Problem",
+    "Report",
+    "Request",
+    "Run",
+    "Scene",
+    "drill",
+]
+
+pytest_plugins = ["narrows.testing.plugin"]

@@ -1,0 +1,89 @@
+"""The seam between the kit and the server's packages, which are imported only when a harness is opened."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Protocol
+from uuid import UUID
+
+from narrows.codec import Json
+from narrows.jobs import Job
+from narrows.testing.errors import HarnessError
+from narrows.testing.values import Call, Choice, Decision, Escalation, Point, Request, RunState
+
+_IMPLEMENTATION = "console.harness"
+_SERVER_PACKAGES = ("approvals", "audit", "console", "engine", "principals", "runs")
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a run is."""
+
+    state: RunState
+    reason: str
+    returned: bool
+    result: Json
+    due_at: datetime | None
+    """When it goes on by itself, if it will."""
+
+
+@dataclass(frozen=True)
+class Send:
+    """One run of a write's body."""
+
+    key: str
+    read_key: bool
+    returned: bool
+    receipt: Json
+
+
+class Observer(Protocol):
+    def reached(self, point: Point, tool: str) -> Callable[[], object] | None:
+        """To kill the worker here, return what happens before another comes."""
+
+    def sent(self, send: Send) -> None: ...
+
+
+class Backend(Protocol):
+    """The engine on a store of its own. No worker looks at anything until `settle` or `work_until`."""
+
+    def close(self) -> None: ...
+    def observe(self, observer: Observer) -> None: ...
+    def deploy(self, jobs: Sequence[Job[Any, Any]]) -> None: ...
+
+    def now(self) -> datetime: ...
+    def set_clock(self, moment: datetime) -> None: ...
+    def work_until(self, moment: datetime) -> None: ...
+    def settle(self) -> None: ...
+
+    def start(self, job: str, arguments: Mapping[str, Json]) -> UUID: ...
+    def vote(
+        self, request: Request, decision: Decision, narrow: dict[str, Json], valid_for: int | None, reason: str
+    ) -> None: ...
+    def revoke(self, request: UUID, reason: str) -> None: ...
+    def cancel(self, run: UUID, reason: str) -> None: ...
+    def signal(self, run: UUID, name: str, value: Json) -> None: ...
+    def resolve(self, escalation: UUID, choice: Choice, reason: str, receipt: Json) -> None: ...
+
+    def standing(self, run: UUID) -> Standing: ...
+    def requests(self, run: UUID) -> tuple[Request, ...]: ...
+    def calls(self, run: UUID) -> tuple[Call, ...]: ...
+    def escalations(self, run: UUID) -> tuple[Escalation, ...]: ...
+
+
+def open_backend() -> Backend:
+    _require_our_packages()
+    backend: Backend = import_module(_IMPLEMENTATION).open_backend()
+    return backend
+
+
+def _require_our_packages() -> None:
+    """pytest puts a project's folders first on the path, where they can hide the server's packages."""
+    ours = Path(__file__).resolve().parents[2]
+    for name in _SERVER_PACKAGES:
+        spec = find_spec(name)
+        if spec and spec.origin and Path(spec.origin).resolve().parent != ours / name:
+            raise HarnessError(f"{spec.origin} has the name of Narrows' own package {name!r}, and hides it. Rename it.")

@@ -1,0 +1,216 @@
+"""A test's hands on the engine: it plays the agent, the operator, the owner, the clock and the faults."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, ParamSpec, Self, TypeVar, get_args
+
+from narrows import codec, durations
+from narrows.durations import Duration
+from narrows.jobs import Job
+from narrows.steps import Signal
+from narrows.testing.backend import Backend, Send, open_backend
+from narrows.testing.errors import HarnessError
+from narrows.testing.run import Run
+from narrows.testing.values import Choice, Decision, Escalation, Point, Request
+from narrows.tools import WriteTool
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class _Trap:
+    tool: str
+    point: Point
+    meanwhile: Callable[[], object]
+
+
+class _Traps(list[_Trap]):
+    def reached(self, point: Point, tool: str) -> Callable[[], object] | None:
+        for trap in self:
+            if (trap.tool, trap.point) == (tool, point):
+                self.remove(trap)
+                return trap.meanwhile
+        return None
+
+    def sent(self, send: Send) -> None:
+        """Only drills look at sends."""
+
+
+class Harness:
+    """The real engine on this thread, with an empty store and a clock that stands still.
+
+    Every action returns once each run has ended or waits for a person, a signal or its own `sleep`. The clock
+    jumps over the engine's own pauses: retries, checks, and the lease of a crashed worker.
+    An action that the server would refuse raises the same `Problem`.
+    """
+
+    def __init__(self) -> None:
+        self._open: Backend | None = open_backend()
+        self._jobs: dict[str, Job[Any, Any]] = {}
+        self._traps = _Traps()
+        self._stops = 0
+        self._has_runs = False
+        self._open.observe(self._traps)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close()
+        if kind is None:
+            self._require_crashes()
+
+    def close(self) -> None:
+        """Deletes the store."""
+        backend, self._open = self._open, None
+        if backend:
+            backend.close()
+
+    def start(self, job: Job[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Run[R]:
+        """Starts a run with these arguments, and deploys its job if none has that name."""
+        _require(job, Job, "start() takes a job, made with @job")
+        if self._jobs.get(job.name, job) is not job:
+            raise HarnessError(f"Another job named {job.name} is deployed. To replace it, call deploy() first.")
+        arguments = job.parameters.normalise(job.parameters.name(args, kwargs))
+        with self._acting() as backend:
+            if job.name not in self._jobs:
+                self.deploy(*self._jobs.values(), job)
+            self._has_runs = True
+            return Run(self._backend, job, backend.start(job.name, arguments))
+
+    def deploy(self, *jobs: Job[Any, Any]) -> None:
+        """Replaces the worker with one that has these jobs and no others. Runs stay where they are."""
+        for job in jobs:
+            _require(job, Job, "deploy() takes jobs, made with @job")
+        with self._acting() as backend:
+            backend.deploy(jobs)
+            self._jobs = {job.name: job for job in jobs}
+
+    def vote(
+        self,
+        on: Run[Any] | Request,
+        decision: Decision = "approve",
+        /,
+        *,
+        narrow: Mapping[str, object] | None = None,
+        valid_for: Duration | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """An operator's answer to a request, or to a run's pending one."""
+        _require(on, (Run, Request), "vote() takes a run or a request")
+        _require_one_of(decision, get_args(Decision), "A decision")
+        request = on.request if isinstance(on, Run) else on
+        seconds = None if valid_for is None else durations.seconds(valid_for, "valid_for=")
+        if seconds is not None and not seconds.is_integer():
+            raise HarnessError(f"valid_for= must be whole seconds, not {seconds:g}.")
+        if reason is None:
+            reason = "" if decision == "approve" else "Refused in a test."
+        choices = {name: codec.storable(value) for name, value in (narrow or {}).items()}
+        with self._acting() as backend:
+            backend.vote(request, decision, choices, None if seconds is None else int(seconds), reason)
+
+    def revoke(self, on: Run[Any] | Request, /, *, reason: str = "Revoked in a test.") -> None:
+        """Withdraws a grant, or a run's latest. Vote and revoke inside `workers_stopped`, or it is already spent."""
+        _require(on, (Run, Request), "revoke() takes a run or a request")
+        if isinstance(on, Run):
+            if not (requests := on.requests):
+                raise on._lacks("request")
+            on = requests[-1]
+        with self._acting() as backend:
+            backend.revoke(on.id, reason)
+
+    def cancel(self, run: Run[Any], /, *, reason: str = "") -> None:
+        _require(run, Run, "cancel() takes a run")
+        with self._acting() as backend:
+            backend.cancel(run.id, reason)
+
+    def signal(self, run: Run[Any], signal: Signal[R], value: R, /) -> None:
+        """It is kept if the job is not waiting for it yet."""
+        _require(run, Run, "signal() takes a run")
+        _require(signal, Signal, "signal() takes the Signal that the job waits for")
+        stored = codec.storable(value)
+        try:
+            codec.decode(signal.adapter, stored)
+        except ValueError as error:
+            raise HarnessError(f"{value!r} does not fit the signal {signal.name}: {error}") from None
+        with self._acting() as backend:
+            backend.signal(run.id, signal.name, stored)
+
+    def resolve(
+        self, on: Run[Any] | Escalation, choice: Choice, /, *, receipt: object = None, reason: str = "Seen in a test."
+    ) -> None:
+        """The owner's answer to an escalation, or to a run's oldest open one. "applied" needs the `receipt`."""
+        _require(on, (Run, Escalation), "resolve() takes a run or an escalation")
+        escalation = on.escalation if isinstance(on, Run) else on
+        if receipt is not None and choice != "applied":
+            raise HarnessError(f'receipt= goes only with "applied", not with {choice!r}.')
+        with self._acting() as backend:
+            backend.resolve(escalation.id, choice, reason, codec.storable(receipt))
+
+    def crash(self, tool: WriteTool[Any, Any], /, *, at: Point, meanwhile: Callable[[], object] = lambda: None) -> None:
+        """Kills the worker the next time that a call of this tool gets there. The test fails if none does.
+
+        `meanwhile` is called after the worker has died, and before another takes the run up.
+        """
+        _require(tool, WriteTool, "crash() takes a write tool")
+        _require_one_of(at, get_args(Point), "at=")
+        self._traps.append(_Trap(tool.name, at, meanwhile))
+
+    @contextmanager
+    def workers_stopped(self) -> Iterator[None]:
+        """No worker looks at anything until the block ends, as in an outage."""
+        with self._acting():
+            yield
+
+    @property
+    def now(self) -> datetime:
+        return self._backend().now()
+
+    def advance(self, by: Duration, /) -> None:
+        """Lets time pass. Whatever falls due on the way happens at its own time."""
+        self.set_clock(self.now + timedelta(seconds=durations.seconds(by, "The time to advance by")))
+
+    def set_clock(self, moment: datetime, /) -> None:
+        """To any moment before the first run starts. After that it only goes forward, like `advance`."""
+        if not isinstance(moment, datetime) or moment.utcoffset() is None:
+            raise HarnessError(f"set_clock() takes a datetime with a time zone, not {moment!r}.")
+        if self._has_runs and moment < self.now:
+            raise HarnessError(f"The clock cannot go back from {self.now} once a run has started. Set it first.")
+        working = self._has_runs and not self._stops
+        with self._acting() as backend:
+            (backend.work_until if working else backend.set_clock)(moment.astimezone(UTC))
+
+    def _backend(self) -> Backend:
+        if self._open is None:
+            raise HarnessError("This harness is closed, and its store is gone.")
+        return self._open
+
+    @contextmanager
+    def _acting(self) -> Iterator[Backend]:
+        """Workers go on when the outermost action ends, so never inside `meanwhile` or `workers_stopped`."""
+        backend = self._backend()
+        self._stops += 1
+        try:
+            yield backend
+            if self._stops == 1:
+                backend.settle()
+        finally:
+            self._stops -= 1
+
+    def _require_crashes(self) -> None:
+        if self._traps:
+            missed = ", ".join(f"{trap.tool} at {trap.point}" for trap in self._traps)
+            raise HarnessError(f"A crash never happened: {missed}. Call crash() before the action that gets there.")
+
+
+def _require(value: object, kinds: type | tuple[type, ...], expected: str) -> None:
+    if not isinstance(value, kinds):
+        raise HarnessError(f"{expected}, not {value!r}.")
+
+
+def _require_one_of(value: object, choices: tuple[str, ...], what: str) -> None:
+    if value not in choices:
+        raise HarnessError(f"{what} must be one of {', '.join(choices)}; not {value!r}.")

@@ -1,0 +1,82 @@
+"""A run that a test has started."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+from uuid import UUID
+
+from narrows import codec
+from narrows.jobs import Job
+from narrows.testing.backend import Backend
+from narrows.testing.errors import HarnessError
+from narrows.testing.values import Call, Escalation, Request, RunState
+
+R = TypeVar("R")
+
+
+class Run(Generic[R]):
+    """Made by `Harness.start`. Each property reads the store, so none is ever out of date."""
+
+    def __init__(self, backend: Callable[[], Backend], job: Job[Any, R], run_id: UUID) -> None:
+        self._backend, self._job, self._id = backend, job, run_id
+
+    def __repr__(self) -> str:
+        try:
+            standing = self._backend().standing(self._id)
+        except HarnessError:
+            return f"<run of {self._job.name}>"
+        return f"<run of {self._job.name}, {standing.state}: {standing.reason}>"
+
+    @property
+    def id(self) -> UUID:
+        return self._id
+
+    @property
+    def state(self) -> RunState:
+        return self._backend().standing(self._id).state
+
+    @property
+    def reason(self) -> str:
+        """Why it is in that state."""
+        return self._backend().standing(self._id).reason
+
+    @property
+    def result(self) -> R:
+        """What the job returned, as its declared type. Raises if it has not returned."""
+        standing = self._backend().standing(self._id)
+        if not standing.returned:
+            raise self._lacks("result")
+        result: R = codec.restore(self._job.result, standing.result)
+        return result
+
+    @property
+    def request(self) -> Request:
+        """The request that waits for a vote. Raises if there is none."""
+        for request in self.requests:
+            if request.state == "pending":
+                return request
+        raise self._lacks("pending request")
+
+    @property
+    def requests(self) -> tuple[Request, ...]:
+        """All that it has made, oldest first."""
+        return self._backend().requests(self._id)
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        """Its writes, in order."""
+        return self._backend().calls(self._id)
+
+    @property
+    def escalation(self) -> Escalation:
+        """The oldest question that waits for the owner. Raises if there is none."""
+        if escalations := self.escalations:
+            return escalations[0]
+        raise self._lacks("open escalation")
+
+    @property
+    def escalations(self) -> tuple[Escalation, ...]:
+        """The open ones, oldest first."""
+        return self._backend().escalations(self._id)
+
+    def _lacks(self, what: str) -> HarnessError:
+        return HarnessError(f"The run of {self._job.name} has no {what}. It is {self.state}. {self.reason}".strip())

@@ -1,0 +1,185 @@
+"""One scenario, played to its end by an operator who approves and an owner who tells the truth."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from narrows.jobs import Job
+from narrows.problems import Problem
+from narrows.testing.backend import Send
+from narrows.testing.errors import HarnessError
+from narrows.testing.harness import Harness
+from narrows.testing.run import Run
+from narrows.testing.scenarios import Scenario, Upset
+from narrows.testing.tally import Tally
+from narrows.testing.values import Call, Escalation, Point, Request, RunState
+
+_MOST_MOVES = 300
+_MOST_FAILED_SENDS = 3
+_FINAL = ("verified", "accepted", "unverified", "declined", "failed", "cancelled")
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a drill's set-up returns."""
+
+    run: Run[Any]
+    effects: Callable[[], Iterable[object]]
+    """Everything that has happened at the doubles so far, one entry for each effect."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.run, Run):
+            raise HarnessError(f"A Scene takes the run that harness.start() returned, not {self.run!r}.")
+        if not callable(self.effects):
+            raise HarnessError("effects= must be a function, so that it can be read again: lambda: double.sent.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Played:
+    scenario: Scenario
+    job: Job[Any, Any]
+    tally: Tally
+    state: RunState
+    reason: str
+    calls: tuple[Call, ...]
+    """Those that got as far as a request."""
+    escalation: Escalation | None
+    """One that the drill's owner had no answer to."""
+    stuck: str
+    """Why it could not be played to an end, or blank."""
+    upset_came: bool
+    needed_owner: bool
+
+
+def play(set_up: Callable[[Harness], Scene], scenario: Scenario) -> Played:
+    with Harness() as harness:
+        with harness.workers_stopped():
+            scene = set_up(harness)
+            if not isinstance(scene, Scene):
+                raise HarnessError(f"A drill's set-up must return Scene(run, effects=…), not {scene!r}.")
+            if harness._traps:
+                raise HarnessError("A drill's set-up must not call crash(): the drill places its own.")
+            trial = _Trial(harness, scene, scenario)
+            harness._backend().observe(trial)
+        return trial.finish()
+
+
+class _Trial:
+    def __init__(self, harness: Harness, scene: Scene, scenario: Scenario) -> None:
+        self._harness, self._run, self._scenario = harness, scene.run, scenario
+        self._tally = Tally(scene.effects)
+        self._granted: set[str] = set()
+        self._passes: Counter[tuple[Point, str]] = Counter()
+        self._upset_came = self._needed_owner = False
+        self._last_write = ""
+
+    def reached(self, point: Point, tool: str) -> Callable[[], object] | None:
+        self._look()
+        self._last_write = f"{'after' if point.endswith(('_receipt', '_read_back')) else 'at'} the write {tool}"
+        if (point, tool) != (self._scenario.point, self._scenario.tool) or self._upset_came:
+            return None
+        # A call that is being proposed has no request yet, and so comes after all those that have.
+        if self._calls_of(tool) - (point != "before_request") != self._scenario.occurrence:
+            return None
+        self._upset_came = True
+        return self._cancel if self._scenario.upset is Upset.CANCELLED_IN_FLIGHT else lambda: None
+
+    def sent(self, send: Send) -> None:
+        self._tally.sent(send, granted=send.key in self._granted)
+
+    def finish(self) -> Played:
+        run = self._run
+        try:
+            stuck = self._play()
+        except Problem as problem:
+            stuck = f"The engine refused the drill's next move. {problem.detail}"
+        self._look()
+        asked = {request.key for request in run.requests}
+        return Played(
+            scenario=self._scenario,
+            job=run._job,
+            tally=self._tally,
+            state=run.state,
+            reason=run.reason,
+            calls=tuple(call for call in run.calls if call.key in asked),
+            escalation=next(iter(run.escalations), None),
+            stuck=stuck,
+            upset_came=self._upset_came,
+            needed_owner=self._needed_owner,
+        )
+
+    def _play(self) -> str:
+        harness, run = self._harness, self._run
+        for _ in range(_MOST_MOVES):
+            standing = harness._backend().standing(run.id)
+            if escalations := run.escalations:
+                if not self._answer(escalations[0]):
+                    return ""
+            elif standing.state in _FINAL:
+                return ""
+            elif pending := [request for request in run.requests if request.state == "pending"]:
+                self._decide(pending[0])
+            elif standing.due_at:
+                harness.set_clock(standing.due_at)
+            else:
+                return f"Nothing will wake it. {standing.reason}"
+        return f"It had not ended after {_MOST_MOVES} votes and waits. {run.reason}"
+
+    def _decide(self, request: Request) -> None:
+        harness, scenario = self._harness, self._scenario
+        is_the_one = request.tool == scenario.tool and self._calls_of(request.tool) - 1 == scenario.occurrence
+        if self._upset_came or scenario.point or not is_the_one:
+            self._granted.add(request.key)
+            harness.vote(request)
+            return
+        self._upset_came = True
+        match scenario.upset:
+            case Upset.REQUEST_EXPIRES:
+                harness.set_clock(request.decide_by)
+            case Upset.DENIED:
+                harness.vote(request, "deny", reason="Denied in a drill.")
+            case Upset.RETURNED:
+                harness.vote(request, "request_changes", reason="Changes requested in a drill.")
+            case Upset.CANCELLED_PENDING:
+                self._cancel()
+            case _:
+                with harness.workers_stopped():
+                    harness.vote(request)
+                    self._void(self._run.requests[-1])
+
+    def _void(self, granted: Request) -> None:
+        if self._scenario.upset is Upset.GRANT_EXPIRES and granted.start_by:
+            self._harness.set_clock(granted.start_by)
+        elif self._scenario.upset is Upset.REVOKED:
+            self._harness.revoke(granted, reason="Revoked in a drill.")
+        else:
+            self._cancel()
+
+    def _cancel(self) -> None:
+        self._granted.clear()
+        self._harness.cancel(self._run, reason="Cancelled in a drill.")
+
+    def _answer(self, escalation: Escalation) -> bool:
+        """Says whether a write happened, if that is the question and the doubles show it."""
+        if escalation.kind != "unknown_outcome" or escalation.call is None:
+            return False
+        key, self._needed_owner = escalation.call.key, True
+        sends = self._tally.sends.get(key, [])
+        if receipts := [send.receipt for send, _ in sends if send.returned]:
+            # An owner must give a receipt, unless the tool is declared to return none.
+            wanted = self._run._job.writes[escalation.call.tool].result.core_schema["type"] != "none"
+            receipt = "Seen at the target." if receipts[0] is None and wanted else receipts[0]
+            self._harness.resolve(escalation, "applied", receipt=receipt)
+        elif not self._tally.of(key) and len(sends) < _MOST_FAILED_SENDS:
+            self._granted.discard(key)
+            self._harness.resolve(escalation, "not_applied")
+        else:
+            return False
+        return True
+
+    def _calls_of(self, tool: str) -> int:
+        return len({request.key for request in self._run.requests if request.tool == tool})
+
+    def _look(self) -> None:
+        self._tally.look(self._last_write or "before the first write was proposed")
