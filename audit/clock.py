@@ -6,10 +6,12 @@ from django.db import connection
 
 offset = timedelta()
 """Tests move this in place of sleeping."""
+stopped_at: datetime | None = None
+"""Tests set this so that time passes only when they move `offset`."""
 
 
 def now() -> datetime:
-    if connection.vendor == "sqlite":
+    if stopped_at or connection.vendor == "sqlite":
         return local()
     with connection.cursor() as cursor:
         # now() would give the start of the transaction, which is before any lock was won.
@@ -20,4 +22,4 @@ def now() -> datetime:
 
 def local() -> datetime:
     """This host's time, for what decides nothing."""
-    return datetime.now(UTC) + offset
+    return (stopped_at or datetime.now(UTC)) + offset

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from narrows.tools import Tool
 
 R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Grounds:
 
 
 @dataclass(frozen=True)
-class Prepared(Generic[R]):
+class Prepared(Generic[R_co]):
     """A call that has not been made."""
 
     tool: Tool[Any, Any]

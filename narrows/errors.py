@@ -35,7 +35,7 @@ class Refused(NarrowsError):
 
 
 class Denied(Refused):
-    """An approver said no."""
+    """An approver, or the owner, said no."""
 
 
 class Returned(Refused):

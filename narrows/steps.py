@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from pydantic import TypeAdapter
 
@@ -78,7 +78,11 @@ def sleep(duration: Duration) -> None:
 class Signal(Generic[R]):
     """An outside event, sent to a run by name and kept until the job waits for it."""
 
-    def __init__(self, name: str, kind: type[R] | Any = Any) -> None:
+    @overload
+    def __init__(self, name: str, kind: type[R]) -> None: ...
+    @overload
+    def __init__(self: "Signal[Any]", name: str, kind: object = ...) -> None: ...
+    def __init__(self, name: str, kind: object = Any) -> None:
         try:
             self.name = definitions.checked_name(name)
             self.adapter = adapter_for(kind, "It")

@@ -129,9 +129,13 @@ def expire(change: Change, request: Request) -> None:
 
 
 def make_stale(change: Change, request: Request, why: str, changes: list[Difference], reaction: OnChange) -> None:
-    """Voids an unused grant. The call is then asked about again, unless the reaction says otherwise."""
+    """Voids an unused grant."""
     _move(change, request, RequestState.STALE, why, changes=[each.data() for each in changes])
-    call = request.call
+    react_to_change(change, request.call, why, changes, reaction)
+
+
+def react_to_change(change: Change, call: Call, why: str, changes: list[Difference], reaction: OnChange) -> None:
+    """The call is left to be asked about again, unless the reaction says otherwise."""
     if reaction == "raise":
         calls.end(change, call, Stale(why))
     elif reaction == "ask" and call.reasks < MOST_REASKS:
@@ -139,8 +143,8 @@ def make_stale(change: Change, request: Request, why: str, changes: list[Differe
         call.save(update_fields=["reasks"])
     else:
         again = [f"It has been asked again {call.reasks} times already."] if reaction == "ask" else []
-        summary = f"What {call.tool} was approved on has changed."
-        known = [why, *again, "The write has not run, and its grant is void."]
+        summary = f"What {call.tool} relied on has changed."
+        known = [why, *again, "The write has not run, and it has no grant."]
         escalations.open_escalation(change, EscalationKind.DRIFT, summary, known, call=call, changes=changes)
 
 

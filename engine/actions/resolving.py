@@ -11,7 +11,7 @@ from engine.actions.steering import cancel_run
 from engine.catalog import Catalog
 from engine.nudging import nudge
 from engine.stages import settling
-from narrows import Expired, NotApplied, Stale, codec
+from narrows import Denied, Expired, NotApplied, codec
 from narrows.codec import Json
 from narrows.parameters import explain
 from narrows.problems import Conflict, Invalid
@@ -96,7 +96,8 @@ def _for_call(change: Change, escalation: Escalation, call: Call, choice: Choice
     elif choice is Choice.RELEASE:
         calls.release_target(call)
     elif choice is Choice.REFUSE:
-        calls.end(change, call, Expired(reason) if escalation.kind == EscalationKind.EXPIRY else Stale(reason))
+        # Not Stale, even after a drift: a job answers that by drafting again, and the owner has said no.
+        calls.end(change, call, Expired(reason) if escalation.kind == EscalationKind.EXPIRY else Denied(reason))
     elif choice is Choice.CHECK_AGAIN:
         calls.read_back_again(call)
     elif choice is Choice.LOOK_AGAIN:

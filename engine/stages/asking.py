@@ -17,7 +17,7 @@ from engine.hooks import HookFailed, Hooks
 from engine.stages import admitting, drift
 from engine.stops import Suspend
 from engine.turn import Turn
-from narrows import Duplicate, Failed, NarrowsError, Stale, codec, contract
+from narrows import Duplicate, Failed, NarrowsError, codec, contract
 from narrows.codec import Arguments
 from runs.actions import calls
 from runs.actions.leases import Stop
@@ -78,20 +78,34 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     try:
         arguments = tool.parameters.normalise(codec.loads((sent or call).arguments), stored=True)
         proposal = _draft(turn.job, tool, call, arguments, hooks)
+        if previous:
+            drift.check_since(previous, proposal)
     except Failed as error:
         return _escalate_changed(turn, call, f"The stored arguments no longer fit {call.tool}. {error.reason}")
     except drift.Objection as objection:
-        return refuse(turn, call, Stale(objection.why))
-    except HookFailed as error:
-        if call.tries + 1 >= MOST_HOOK_TRIES:
-            return refuse(turn, call, Failed(f"{call.tool} could not be proposed. {error}"))
         with _deciding_on(turn, call) as change:
-            return calls.back_off(change, call, error.hook, error.why, recovery.backoff(call.tries + 1))
+            return requests.react_to_change(change, call, objection.why, objection.changes, objection.reaction)
+    except HookFailed as error:
+        return _after_failed_hook(turn, call, error, asked_before=previous is not None)
 
     faults.reach(faults.Point.BEFORE_REQUEST, call.tool)
     with _deciding_on(turn, call) as change:
         requests.open_request(change, call, proposal, previous.number + 1 if previous else 1, hooks.reads)
     return faults.reach(faults.Point.AFTER_REQUEST, call.tool)
+
+
+def _after_failed_hook(turn: Turn, call: Call, error: HookFailed, *, asked_before: bool) -> None:
+    with _deciding_on(turn, call) as change:
+        if call.tries + 1 < MOST_HOOK_TRIES:
+            calls.back_off(change, call, error.hook, error.why, recovery.backoff(call.tries + 1))
+        elif asked_before:
+            # People have spent time on this call, so a short outage at its target must not end the run.
+            calls.forget_tries(call)
+            summary = f"{call.tool} cannot be asked about again, because its facts cannot be read."
+            known = [str(error), "The write has not run, and it has no grant."]
+            escalations.open_escalation(change, EscalationKind.DRIFT, summary, known, call=call)
+        else:
+            calls.end(change, call, Failed(f"{call.tool} could not be proposed. {error}"))
 
 
 def escalate_missing(turn: Turn, call: Call) -> None:

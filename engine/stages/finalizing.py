@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from approvals import differences
 from approvals.models import Request
 from engine import recovery
 from engine.catalog import WRITES, AnyWrite, version_need
@@ -60,11 +59,9 @@ def finalize(turn: Turn, call: Call, request: Request, tool: AnyWrite) -> Cleare
     try:
         drift.check_pins(hooks, turn.site.catalog[proposal.job], proposal.basis)
         # With the proposed arguments, as when they were pinned: narrower ones could give other facts.
-        changes = differences.between(proposal.facts, hooks.facts(proposal.arguments))
+        drift.check_facts(proposal.facts, hooks.facts(proposal.arguments), proposal.on_change)
     except HookFailed as error:
         raise postpone(turn, call, error) from None
-    if changes:
-        raise Objection(f"A watched fact changed: {differences.sentence(changes)}.", proposal.on_change, changes)
     return Cleared(tool, request, arguments, values, target.claims, hooks.reads)
 
 

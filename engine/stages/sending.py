@@ -55,7 +55,9 @@ def _run(turn: Turn, call: Call, claim: Claim) -> Report:
         _store(turn, call, claim, _report(outcome, live), late=True)
 
     values = claim.cleared.values
-    return _report(bodies.run_write(tool, values, live.setting, current, seconds=seconds, on_late=on_late), live)
+    outcome = bodies.run_write(tool, values, live.setting, current, seconds=seconds, on_late=on_late)
+    faults.ran(current, outcome)
+    return _report(outcome, live)
 
 
 def _report(outcome: Outcome, live: Live) -> Report:

@@ -1,0 +1,86 @@
+"""A body that overruns its timeout goes on, and what it returns is kept whatever was decided meanwhile."""
+
+import threading
+
+import pytest
+
+from narrows import Idempotent, NotApplied, current_call
+from tests.support.payments import Provider, refund_job
+from tests.support.programs import until
+
+pytestmark = pytest.mark.usefixtures("transactional_db")
+
+
+class Slow:
+    """Holds the first send just before its effect, until it is let go."""
+
+    def __init__(self, world, psp, then=None, **options):
+        self.world, self.then = world, then
+        self.gate, self.thread, self.saw_cancelled = threading.Event(), None, False
+        psp.before = [self._hold]
+        self.run = world.approve(world.start(refund_job(psp, timeout=1, **options)))
+
+    def _hold(self):
+        self.thread = threading.current_thread()
+        self.gate.wait(60)
+        self.saw_cancelled = current_call().cancelled
+        if self.then:
+            raise self.then
+
+    def let_go(self):
+        self.gate.set()
+        until(lambda: not self.thread.is_alive(), lambda: "the late body to end")
+        self.world.settle()
+        return self.world.fresh(self.run)
+
+
+def test_a_late_receipt_settles_the_call_and_answers_the_owners_question(world, psp):
+    slow = Slow(world, psp)
+    escalation = world.escalation(slow.run)
+    assert "No answer within" in escalation.findings.known[0]
+
+    run = slow.let_go()
+
+    assert (run.state, world.state(escalation), len(psp.sends), slow.saw_cancelled) == ("verified", "resolved", 1, True)
+
+
+def test_a_late_not_applied_settles_the_call_too(world, psp):
+    run = Slow(world, psp, NotApplied("Gave up.")).let_go()
+    assert (run.state, run.calls.get().state, run.escalations.get().state) == ("failed", "not_applied", "resolved")
+
+
+@pytest.mark.parametrize("granted", [False, True])
+def test_a_receipt_after_it_did_not_happen_cancels_the_replacement_and_escalates(world, psp, granted):
+    slow = Slow(world, psp)
+    replacement = world.pending(world.resolve(slow.run, "not_applied"))
+    if granted:
+        world.vote(replacement)
+
+    run = slow.let_go()
+
+    assert (world.state(replacement), world.escalation(run).kind, len(psp.sends)) == ("cancelled", "late_receipt", 1)
+    assert world.resolve(run, "continue").state == "verified"
+
+
+def test_a_receipt_after_the_replacement_ran_tells_the_owner_that_it_may_have_happened_twice(world, psp):
+    slow = Slow(world, psp)
+    assert world.approve(world.resolve(slow.run, "not_applied")).state == "verified"
+
+    run = slow.let_go()
+
+    assert "may have happened twice" in world.escalation(run).findings.known[-1]
+    world.resolve(run, "continue")
+    assert not run.escalations.filter(state="open").exists()
+
+
+def test_a_late_not_applied_after_it_happened_tells_the_owner(world, psp):
+    slow = Slow(world, psp, NotApplied("Gave up."))
+    world.resolve(slow.run, "applied", receipt={"id": "guessed"})
+    run = slow.let_go()
+    assert "late_receipt" in run.escalations.filter(state="open").values_list("kind", flat=True)
+
+
+def test_a_late_receipt_for_an_idempotent_write_that_was_resent_needs_nobody(world):
+    keyed = Provider(honours_keys=True)
+    run = Slow(world, keyed, retry=Idempotent()).let_go()
+    assert (run.state, len(keyed.sends), len(keyed.refunds), run.escalations.count()) == ("verified", 2, 1, 0)
