@@ -41,8 +41,13 @@ def switch(name: str) -> bool:
 
 
 def url(name: str, *schemes: str) -> str:
+    """Errors leave the value out, since it may hold a password."""
     value = text(name)
-    if value and urlsplit(value).scheme not in schemes:
-        # Not the value itself, which may hold a password.
+    try:
+        parts = urlsplit(value)
+        _ = parts.port
+    except ValueError:
+        raise BadSetting(f"NARROWS_{name} has a bad host or port. Percent-encode any password in it.") from None
+    if value and parts.scheme not in schemes:
         raise BadSetting(f"NARROWS_{name} must begin with {' or '.join(f'{scheme}://' for scheme in schemes)}.")
     return value

@@ -19,6 +19,12 @@ def configure() -> None:
     import django
     from filelock import FileLock
 
+    from narrows.limits import limits
+
+    try:
+        limits()
+    except ValueError as error:
+        raise environment.BadSetting(str(error)) from None
     home = environment.home()
     if not (environment.text("SECRET_KEY") and environment.text("DATABASE_URL")):
         try:

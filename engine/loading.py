@@ -41,7 +41,7 @@ def _import(source: str) -> ModuleType:
         sys.path.append(str(folder))
     try:
         return _import_file(path) if is_file else importlib.import_module(source)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise DefinitionError(_explain(error, source, folder)) from error
 
 
@@ -82,7 +82,7 @@ def _clashes(folder: Path) -> list[str]:
     ]
 
 
-def _explain(error: Exception, source: str, folder: Path) -> str:
+def _explain(error: BaseException, source: str, folder: Path) -> str:
     if isinstance(error, SyntaxError):
         return f"{error.filename or source}:{error.lineno}: {type(error).__name__}: {error.msg}"
     frames = traceback.extract_tb(error.__traceback__)

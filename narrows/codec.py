@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any, TypeAlias
@@ -40,6 +40,23 @@ def canonical(data: object) -> str:
 
 def loads(text: str) -> Any:
     return json.loads(text)
+
+
+def parse(sent: str | bytes) -> Json:
+    """JSON from outside. Raises ValueError for what could be read in two ways, or could not be stored."""
+    try:
+        data: Json = json.loads(sent, object_pairs_hook=_distinct)
+        dumps(data).encode()
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    return data
+
+
+def _distinct(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    if len(data := dict(pairs)) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise ValueError(f"the field {shorten(name, 100)!r} is given twice")
+    return data
 
 
 def digest(text: str) -> str:
@@ -154,10 +171,19 @@ def restore(adapter: TypeAdapter[Any], data: Json) -> Any:
 
 def exact(adapter: TypeAdapter[Any], value: object) -> Json:
     """The value as JSON data with its sets sorted. Raises ValueError where that would lose something."""
+    _check_nesting(value)
     data = adapter.dump_python(value, mode="json", round_trip=True, by_alias=False, warnings=False)
     settled = _settle(value, data, 1)
     dumps(settled).encode()
     return settled
+
+
+def _check_nesting(value: object, depth: int = 1) -> None:
+    """Before pydantic sees it, which would call great depth a circular reference."""
+    if isinstance(value, list | dict):
+        limits.enforce("nesting", depth, "The nesting")
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_nesting(item, depth + 1)
 
 
 def _settle(value: object, data: Json, depth: int) -> Json:

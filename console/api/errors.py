@@ -62,7 +62,8 @@ def install(api: NinjaAPI) -> None:
 
     @api.exception_handler(HttpError)
     def unreadable(request: HttpRequest, error: HttpError) -> HttpResponse:
-        return respond(error.status_code, "invalid_json", f"The body is not JSON: {error.__cause__ or error}.")
+        why = error.__cause__ or error
+        return respond(error.status_code, "invalid_json", f"The body cannot be read as JSON: {why}.")
 
     @api.exception_handler(RequestDataTooBig)
     def too_big(request: HttpRequest, error: RequestDataTooBig) -> HttpResponse:

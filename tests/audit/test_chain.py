@@ -1,0 +1,65 @@
+import pytest
+from django.db import DatabaseError, connection, transaction
+from django.db.models import ProtectedError
+
+from audit import triggers
+from audit.models import Event, Payload
+from audit.queries import events, first_fault
+from engine.faults import Point
+from tests.support.payments import refund_job
+
+
+@pytest.fixture
+def run(world, psp):
+    return world.approve(world.start(refund_job(psp)))
+
+
+@pytest.mark.parametrize("statement", ["UPDATE audit_event SET actor = 'person:other'", "DELETE FROM audit_event"])
+def test_the_database_refuses_to_rewrite_history(run, statement):
+    with (
+        pytest.raises(DatabaseError, match="History cannot be changed"),
+        transaction.atomic(),
+        connection.cursor() as c,
+    ):
+        c.execute(statement)
+    assert first_fault(run.id) is None
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda vote: vote.update(actor="person:second"), "was changed"),
+        (lambda vote: vote.delete(), "is missing"),
+        (lambda vote: Payload.objects.filter(digest=vote.get().payload_id).update(text="{}"), "The payload of"),
+    ],
+)
+def test_a_change_made_behind_the_triggers_shows(run, change, fault):
+    triggers.remove(connection)
+    change(events(run.id).filter(kind="vote.cast"))
+    assert fault in first_fault(run.id)
+
+
+def test_nothing_cascades_into_history(world, run):
+    for row in (run, world.operator, world.agent, run.job):
+        with pytest.raises(ProtectedError):
+            row.delete()
+
+
+def test_a_transition_and_its_event_commit_together_or_not_at_all(world, psp):
+    run = world.start(refund_job(psp))
+    world.vote(run)
+    world.crash(Point.BEFORE_RECEIPT)
+    world.work()
+    run, last = world.fresh(run), events(run.id).last()
+    assert (run.calls.get().state, last.kind) == ("started", "call.claimed")
+    assert (run.events, run.head, first_fault(run.id)) == (last.number, last.hash, None)
+
+
+def test_events_say_who_acted_and_equal_payloads_cannot_be_told_to_be_equal(world, psp, run):
+    actors = dict(events(run.id).values_list("kind", "actor"))
+    assert (actors["run.created"], actors["vote.cast"]) == ("agent:agent", "person:operator")
+    assert actors["call.claimed"].startswith("worker:")
+
+    world.start(world.catalog["refund_order"])
+    first, second = Event.objects.filter(kind="run.created")
+    assert (first.payload.text == second.payload.text, first.payload_id == second.payload_id) == (True, False)
