@@ -18,8 +18,11 @@ IN_PROCESS_BROKER = "memory://"
 
 @cache
 def celery_app() -> Celery:
+    url = settings.NARROWS_BROKER_URL
+    if url == IN_PROCESS_BROKER:
+        url += "localhost"  # kombu warns of a URL with no host.
     # No Django fix-up: it closes database pools between tasks, and the worker tends its own connections.
-    app = Celery("narrows", broker=settings.NARROWS_BROKER_URL, fixups=[], set_as_current=False)
+    app = Celery("narrows", broker=url, fixups=[], set_as_current=False)
     app.conf.update(
         task_default_queue="narrows",
         task_ignore_result=True,
@@ -31,7 +34,8 @@ def celery_app() -> Celery:
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
-        worker_cancel_long_running_tasks_on_connection_loss=False,
+        # It cancels only tasks with late acknowledgement, and there are none. Off, it warns at every lost connection.
+        worker_cancel_long_running_tasks_on_connection_loss=True,
     )
     return app
 

@@ -3,15 +3,19 @@
 import logging
 import os
 import secrets
+import signal
 import socket
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from celery import bootsteps, signals
+from celery import bootsteps
+from celery.exceptions import SecurityWarning
+from celery.worker import state as celery_state
 from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
@@ -29,11 +33,12 @@ log = logging.getLogger(__name__)
 _SWEEP_SECONDS_WITHOUT_BROKER = 0.05
 _SWEEP_SECONDS = 0.5
 
-_asked_to_stop = threading.Event()
-
 
 def run_worker(catalog: Catalog, *, writes: bool) -> int:
-    """Returns an exit status after SIGTERM or Ctrl-C, once the writes in flight have stored their receipts."""
+    """Returns an exit status after SIGTERM or Ctrl-C, once the writes in flight have stored their receipts.
+
+    A second Ctrl-C ends the process at once, like a kill.
+    """
     name = f"{socket.gethostname()[:60]}-{os.getpid()}-{secrets.token_hex(2)}"
     site = Site(name, catalog, writes, timedelta(seconds=settings.NARROWS_LEASE_SECONDS))
     worker = Worker(site, timedelta(seconds=settings.NARROWS_STALL_SECONDS))
@@ -48,6 +53,8 @@ def run_worker(catalog: Catalog, *, writes: bool) -> int:
         _leave_if_stuck(worker, sweeper)
 
     celery = _celery_worker(site, sweeper)
+    _stop_on_signals(site, sweeper)
+    log.info("Worker %s has %s. Writes are %s.", name, ", ".join(catalog), "on" if writes else "off")
     keeper = _repeat("keep leases", keep_up, settings.NARROWS_LEASE_SECONDS / RENEWALS_A_LEASE, ended, ended)
     try:
         celery.start()
@@ -55,8 +62,7 @@ def run_worker(catalog: Catalog, *, writes: bool) -> int:
         ended.set()
         keeper.join()
         _retire(name)
-    # Celery reports Ctrl-C as a failure, and returns quietly from a real one.
-    return 0 if _asked_to_stop.is_set() else 1
+    return int(celery.exitcode or 0)
 
 
 def _celery_worker(site: Site, sweeper: Sweeper) -> Any:
@@ -73,9 +79,6 @@ def _celery_worker(site: Site, sweeper: Sweeper) -> Any:
             def submit(run_id: UUID) -> None:
                 parent.pool.apply_async(sweeper.serve, (run_id,), {"counted": True}, callback=lambda _: None)
 
-            # Not sooner: from here on, a signal stops the worker cleanly.
-            jobs, writes = ", ".join(site.catalog), "on" if site.writes else "off"
-            log.info("Worker %s has %s. Writes are %s.", site.name, jobs, writes)
             brokerless = settings.NARROWS_BROKER_URL == IN_PROCESS_BROKER
             every = _SWEEP_SECONDS_WITHOUT_BROKER if brokerless else _SWEEP_SECONDS
             _repeat("sweep", lambda: sweeper.sweep(submit), every, site.closing, sweeper.kicked)
@@ -83,13 +86,10 @@ def _celery_worker(site: Site, sweeper: Sweeper) -> Any:
         def stop(self, parent: Any) -> None:
             site.closing.set()
 
-    def on_signal(**_: object) -> None:
-        _asked_to_stop.set()
-        site.closing.set()
-
-    signals.worker_shutting_down.connect(on_signal, weak=False)
     app.steps["worker"].add(Sweeping)
-    return app.Worker(
+    # Celery's warning about root is for workers that unpickle messages. This one takes a run's id, as JSON.
+    warnings.filterwarnings("ignore", category=SecurityWarning)
+    celery: Any = app.Worker(
         hostname=f"narrows@{site.name}",
         pool_cls="threads",
         concurrency=settings.NARROWS_CONCURRENCY,
@@ -99,6 +99,24 @@ def _celery_worker(site: Site, sweeper: Sweeper) -> Any:
         quiet=True,
         loglevel="WARNING",
     )
+    # Its signal handlers would replace ours, and on SIGHUP start the program again with the wrong arguments.
+    celery.install_platform_tweaks = lambda _: None
+    return celery
+
+
+def _stop_on_signals(site: Site, sweeper: Sweeper) -> None:
+    def stop(number: int, frame: object) -> None:
+        if number == signal.SIGINT:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if sweeper.busy_threads and not site.closing.is_set():
+            log.info("Stopping once the writes and steps in hand have ended.")
+        site.closing.set()
+        celery_state.should_stop = 0  # type: ignore[assignment]  # Celery reads it as an exit status.
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, stop)
 
 
 def _leave_if_stuck(worker: Worker, sweeper: Sweeper) -> None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from uuid import UUID
 
-from django.db import OperationalError, close_old_connections
+from django.db import InternalError, OperationalError, close_old_connections
 
 from audit import clock
 from engine.stops import Interrupted
@@ -82,4 +82,5 @@ class Sweeper:
 
 def _outage(error: BaseException) -> BaseException | None:
     cause = error.__cause__ if isinstance(error, Interrupted) else error
-    return cause if isinstance(cause, OperationalError) else None
+    # InternalError is how a worker hears that its session was ended while it was frozen in a transaction.
+    return cause if isinstance(cause, OperationalError | InternalError) else None
