@@ -1,0 +1,107 @@
+"""Stopping and replacing workers on purpose."""
+
+import os
+import signal
+
+import pytest
+
+from tests.processes.crew import JOBS
+from tests.support.programs import until
+
+
+def test_a_worker_that_is_asked_to_stop_finishes_its_write_and_hands_its_runs_back(crew):
+    crew.install.env["NARROWS_LEASE_SECONDS"] = "3"
+    leaving = crew.start()
+    for place in ("slow.sending", "first"):
+        crew.hold(place)
+    run, chores = crew.propose("slow"), crew.agent.start("chores", names=["first", "second"])
+    crew.approve(run)
+    crew.until_held("slow.sending", "first")
+
+    leaving.signal(signal.SIGTERM)
+    leaving.says("Stopping once")
+    staying = crew.worker()
+    crew.let_leases_pass(1)
+    assert leaving.alive
+    crew.let_go("slow.sending", "first")
+
+    assert leaving.popen.wait(60) == 0
+    assert (crew.ending(run), crew.paid("slow")) == ("verified", [40])
+    assert crew.agent.until_state(chores, "unverified")["result"] == [leaving.pid, staying.pid]
+    assert not {"lease.lost", "call.unknown"} & {*crew.history(run), *crew.history(chores)}
+    assert len(crew.query("SELECT name FROM runs_worker")) == 1
+    assert "Traceback" not in leaving.output
+
+
+def test_an_idle_worker_stops_without_a_word_and_a_second_ctrl_c_ends_a_busy_one(crew):
+    idle = {number: crew.install.spawn("worker", "--jobs", JOBS) for number in (signal.SIGINT, signal.SIGTERM)}
+    for number, worker in idle.items():
+        worker.says("Writes are")
+        worker.signal(number)
+    for worker in idle.values():
+        assert worker.popen.wait(60) == 0
+        assert len(worker.output.splitlines()) == 1, worker.output
+
+    busy = crew.start()
+    crew.hold("long")
+    crew.agent.start("chores", names=["long"])
+    crew.until_held("long")
+    busy.signal(signal.SIGINT)
+    busy.says("Stopping once")
+    busy.signal(signal.SIGINT)
+    assert busy.popen.wait(60) == -signal.SIGINT
+
+
+def test_a_worker_without_the_right_to_write_leaves_the_run_visibly_waiting_for_one_that_has_it(crew):
+    crew.install.serve(JOBS)
+    run = crew.propose("a")
+    crew.approve(run)
+
+    assert "--allow-writes" in crew.until_waiting(run, "writes")["reason"]
+    assert crew.notes("send") == []
+
+    writer = crew.worker()
+    assert (crew.ending(run), crew.paid("a")) == ("verified", [40])
+    assert [note["pid"] for note in crew.notes("send")] == [writer.pid]
+
+
+def test_in_a_rolling_deploy_a_grant_runs_only_on_the_code_that_was_shown(crew):
+    crew.install.env["NARROWS_LEASE_SECONDS"] = "3"
+    old = crew.start(NARROWS_CONCURRENCY="1")
+    during, after = crew.propose("during"), crew.propose("after")
+    crew.hold("busy")
+    crew.agent.start("chores", names=["busy"])
+    crew.until_held("busy")
+    new = crew.worker(TOOL_VERSION="2")
+
+    crew.approve(during)
+    assert "as it was approved" in crew.until_waiting(during, "worker")["reason"]
+    crew.let_go("busy")
+    assert crew.ending(during) == "verified"
+
+    assert old.terminate() == 0
+    approved = crew.approve(after)
+    again = crew.operator.pending(after)
+    assert (again["replaces"], again["version"]) == (approved["id"], "2")
+    assert crew.paid("after") == []
+    crew.operator.vote(again)
+
+    assert crew.ending(after) == "verified"
+    effects = [(note["account"], note["cents"], note["pid"]) for note in crew.notes("effect")]
+    assert effects == [("during", 40, old.pid), ("after", 100, new.pid)]
+
+
+def test_serve_replaces_a_dead_worker_and_leaves_none_behind_when_it_is_killed_itself(crew):
+    def worker_pid():
+        return crew.agent.until_state(crew.agent.start("chores", names=["any"]), "unverified")["result"][0]
+
+    server = crew.install.serve(JOBS, "--allow-writes")
+    first = worker_pid()
+    os.kill(first, signal.SIGKILL)
+
+    server.says("The worker ended with status -9. Starting another.")
+    second = worker_pid()
+    assert second != first
+
+    server.popen.kill()
+    until(lambda: not crew.query(f"SELECT 1 FROM runs_worker WHERE name LIKE '%-{second}-%'"), "the worker to retire")

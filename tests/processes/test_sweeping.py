@@ -1,0 +1,172 @@
+"""The sweeper, the worker and its room, on the test's own threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+from uuid import uuid4
+
+import pytest
+
+from engine.actions import starting
+from engine.faults import Point
+from engine.isolation import Room
+from engine.rig import LEASE
+from engine.sweeper import Sweeper
+from narrows import job, tool
+from runs.models import Run
+from tests.support.programs import until
+
+
+@pytest.fixture
+def paying(world, transactional_db):
+    """A job, and the list of its effects."""
+    paid = []
+
+    @tool.write(target="{account}")
+    def pay(account: str) -> str:
+        paid.append(account)
+        return account
+
+    @job(tools=[pay])
+    def payout(account: str) -> None:
+        pay(account=account)
+
+    world.deploy(payout)
+    return payout, paid
+
+
+def approved(world, payout, accounts):
+    runs = [world.start(payout, account=account) for account in accounts]
+    for run in runs:
+        world.vote(run)
+    return runs
+
+
+def sweep(sweeper):
+    sweeper.sweep(lambda run_id: sweeper.serve(run_id, counted=True))
+
+
+def test_a_bad_row_at_the_head_of_the_queue_does_not_keep_the_others_from_being_served(world, paying, caplog):
+    payout, paid = paying
+    bad = starting.start(world.agent, world.catalog, "payout", {"account": "bad"}).run
+    Run.objects.filter(pk=bad.pk).update(input="{not json", due_at=None)
+    good = approved(world, payout, "ab")
+    Run.objects.filter(pk=bad.pk).update(due_at=bad.created_at)
+    sweeper = Sweeper(world.worker, capacity=1)
+
+    for _ in range(3):
+        sweep(sweeper)
+
+    assert f"Run {bad.id} was interrupted" in caplog.text
+    assert (paid, [world.state(run) for run in good]) == (["a", "b"], ["unverified"] * 2)
+    for _ in range(3):
+        world.skip(LEASE)
+        sweep(Sweeper(world.worker, capacity=1))
+    assert world.escalation(bad).kind == "crash"
+
+
+def test_a_row_that_cannot_even_be_leased_is_passed_over(world, paying):
+    payout, paid = paying
+    bad, _ = approved(world, payout, "xa")
+    # Its next event would take a number that its chain already has.
+    Run.objects.filter(pk=bad.pk).update(events=0)
+    sweeper = Sweeper(world.worker, capacity=1)
+
+    sweep(sweeper)
+    assert paid == []
+    sweep(sweeper)
+    assert paid == ["a"]
+
+
+def test_sweepers_that_find_the_same_runs_double_nothing(world, paying):
+    payout, paid = paying
+    runs, found = approved(world, payout, "abcdef"), []
+    for _ in range(3):
+        sweeper = Sweeper(world.another_worker([payout]), capacity=8)
+        sweeper.sweep(lambda run_id, sweeper=sweeper: found.append((run_id, sweeper)))
+    assert len(found) == 18
+
+    with ThreadPoolExecutor(6) as threads:
+        found.sort(key=lambda each: each[0])
+        list(threads.map(lambda each: each[1].serve(each[0], counted=True), found))
+
+    assert sorted(paid) == list("abcdef")
+    assert [world.events(run).count("call.claimed") for run in runs] == [1] * 6
+
+
+def test_a_job_that_raises_keyboard_interrupt_does_not_use_up_a_place_in_the_pool(world, paying):
+    @job(tools=[])
+    def rude() -> None:
+        raise KeyboardInterrupt
+
+    payout, paid = paying
+    world.deploy(payout, rude)
+    run, sweeper = world.start(payout, account="a"), Sweeper(world.worker, capacity=1)
+    starting.start(world.agent, world.catalog, "rude", {})
+    sweep(sweeper)
+
+    world.vote(run)
+    sweep(sweeper)
+    assert paid == ["a"]
+
+
+def test_a_worker_does_not_take_a_lapsed_lease_from_itself(world, paying):
+    payout, paid = paying
+    (run,) = approved(world, payout, "a")
+
+    def lapse():
+        world.skip(LEASE * 2)
+        world.worker.advance(run.id)
+
+    world.at(Point.AFTER_EFFECT, lapse)
+    world.work()
+
+    assert (world.state(run), paid) == ("unverified", ["a"])
+    assert "lease.lost" not in world.events(run)
+
+
+def test_a_run_that_keeps_committing_keeps_its_lease_without_the_keeper(world, paying):
+    payout, _ = paying
+    (run,) = approved(world, payout, "a")
+    world.at(Point.BEFORE_CLAIM, lambda: world.skip(LEASE * 0.7))
+
+    def later():
+        world.skip(LEASE * 0.7)
+        world.another_worker([payout]).advance(run.id)
+
+    world.at(Point.AFTER_EFFECT, later)
+    world.work()
+
+    assert world.state(run) == "unverified"
+    assert "lease.lost" not in world.events(run)
+
+
+def test_a_trial_waits_for_the_room_to_empty_and_keeps_everyone_else_out():
+    room, began, finish = Room(empties_within=600, shut_for=600), Event(), Event()
+
+    def trial():
+        with room.alone(uuid4(), lambda: True):
+            began.set()
+            finish.wait()
+
+    with ThreadPoolExecutor() as threads:
+        try:
+            with room.together() as first:
+                threads.submit(trial)
+                until(lambda: room.trial, "the trial")
+                with room.together() as second:
+                    assert (first, second, began.wait(0.3)) == (True, False, False)
+            assert began.wait(60)
+        finally:
+            finish.set()
+    assert room.is_open
+
+
+def test_when_its_waits_run_out_a_trial_has_company_but_never_another_trial():
+    room = Room(empties_within=0, shut_for=0)
+    with (
+        room.together() as before,
+        room.alone(uuid4(), lambda: True) as suspect,
+        room.together() as after,
+        room.alone(uuid4(), lambda: True) as second_suspect,
+    ):
+        assert (before, suspect, after, second_suspect) == (True, True, True, False)
