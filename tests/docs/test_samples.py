@@ -1,0 +1,69 @@
+"""The docs' samples run."""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from engine.actions.starting import send_signal
+from engine.loading import load
+from narrows import codec, contract
+from tests.support.manual import samples
+from tests.support.programs import find
+
+
+@pytest.fixture
+def guide(tmp_path, monkeypatch, psp):
+    """The jobs file that docs/jobs.md builds up."""
+    client = SimpleNamespace(
+        get=lambda payment: {"status": psp.status, "cents": psp.cents, "refunded": psp.refunded(payment)},
+        refund=lambda payment, cents, idempotency_key: {"id": psp.refund(payment, cents, idempotency_key)["key"]},
+        find_refund=lambda key: psp.find(key) and {"id": key},
+        get_refund=lambda key: {"state": "settled" if psp.find(key) else "missing"},
+        Declined=LookupError,
+    )
+    monkeypatch.setitem(sys.modules, "psp", client)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "guide.py").write_text("\n\n".join(samples("docs/jobs.md", "python")))
+    return load([str(tmp_path / "guide.py")])
+
+
+def test_the_guides_job_drafts_again_survives_a_lost_reply_and_has_no_gap(world, psp, guide):
+    job = guide["refund_order"]
+    run = world.start(job, payment_id="p1")
+    psp.cents, psp.after = 800, [TimeoutError()]
+    run = world.approve(world.approve(run))
+    assert (run.state, run.result, len(psp.sends)) == ("verified", "800", 1)
+    assert [gap for answer in contract.of(job, job.writes["refund"]) for gap in answer.gaps] == []
+
+
+def test_the_guides_phased_job_waits_for_its_signal(world, guide):
+    run = world.approve(world.start(guide["refund_and_confirm"], payment_id="p1"))
+    assert run.remaining == "Hear from the customer."
+    send_signal(world.agent, world.catalog, run.id, "confirmed", True)
+    world.settle()
+    assert codec.loads(world.fresh(run).result).items() >= {"cents": 1000, "confirmed": True}.items()
+
+
+@pytest.mark.embedded
+def test_the_api_pages_commands_lead_to_a_narrowed_write(install):
+    find("curl", package="curl")
+    (install.folder / "jobs.py").write_text(samples("README.md", "python")[0])
+    agent, operator = install.account("agent", "agent"), install.account("operator", "operator")
+    install.serve("jobs.py", "--allow-writes")
+    _, start, listing, vote = samples("docs/api.md", "sh")[0].split("\n\n")
+    env = {"PATH": os.environ["PATH"], "API": f"{install.url}/api/v1"}
+    for name, api in (("AGENT", agent), ("OPERATOR", operator)):
+        env[name] = api.headers["Authorization"].removeprefix("Bearer ")
+
+    def shell(command, **more):
+        return codec.loads(subprocess.run(command, shell=True, env=env | more, capture_output=True, check=True).stdout)
+
+    run = shell(start)["id"]
+    operator.pending(run)
+    (request,) = shell(listing)["items"]
+    assert shell(vote, ID=request["id"], DIGEST=request["digest"])["granted"] == {"to": 160}
+    agent.until_state(run, "verified")
+    assert (install.folder / "limit.txt").read_text() == "160"

@@ -1,0 +1,90 @@
+"""The docs' tables and links say what the code does."""
+
+import re
+from dataclasses import asdict
+
+import pytest
+from django.utils.text import slugify
+
+from approvals import guidance
+from approvals.states import EscalationKind, RequestState
+from console.api.routes import api
+from console.cli import main
+from narrows.limits import Limits, setting_for
+from narrows.terms import WriteOptions
+from principals.roles import HOLDERS, Right, Role
+from runs.states import CallState, RunState, Wait
+from tests.support.manual import table
+from tests.support.programs import ROOT
+
+REFERENCE = "docs/reference.md"
+
+
+def in_source(pattern, *globs):
+    return {found for glob in globs for path in ROOT.glob(glob) for found in re.findall(pattern, path.read_text())}
+
+
+@pytest.mark.parametrize(
+    ("page", "heading", "names"),
+    [
+        (REFERENCE, "States of a run", RunState),
+        (REFERENCE, "What a run waits for", Wait),
+        (REFERENCE, "States of a request", RequestState),
+        (REFERENCE, "States of a call", CallState),
+        (REFERENCE, "Commands", [name for name, command in main.commands.items() if not command.hidden]),
+        ("docs/jobs.md", "Tools", WriteOptions.__annotations__),
+    ],
+)
+def test_a_table_lists_every_name_and_no_other(page, heading, names):
+    assert table(page, heading).keys() == set(names)
+
+
+def test_settings_and_their_defaults():
+    rows = table(REFERENCE, "Settings")
+    read = in_source(r'environment\.\w+\("([A-Z_]+)"', "console/settings.py")
+    assert rows.keys() == {f"NARROWS_{name}" for name in {*read, "HOME"}}
+    for name, default in in_source(r'environment\.number\("([A-Z_]+)", (\d+)', "console/settings.py"):
+        assert rows[f"NARROWS_{name}"][0] == default
+
+
+def test_limits_and_their_defaults():
+    documented = {name: row[0] for name, row in table(REFERENCE, "Limits").items()}
+    assert documented == {setting_for(name): f"{value:,}" for name, value in asdict(Limits()).items()}
+
+
+def test_escalations_and_their_choices():
+    documented = {kind: row[1].split(", ") for kind, row in table("docs/operating.md", "Escalations").items()}
+    assert documented == {kind: [way.choice for way in guidance.guidance(kind).ways] for kind in EscalationKind}
+
+
+def test_roles_and_their_rights():
+    yes = {
+        role: [cell in ("Yes", "The job's runs") for cell in row]
+        for role, row in table("docs/operating.md", "Accounts").items()
+    }
+    assert yes == {role: [role in HOLDERS[right] for right in Right] for role in Role}
+
+
+def test_routes():
+    paths = api.get_openapi_schema(path_prefix="")["paths"]
+    served = {f"{method.upper()} {path}" for path, methods in paths.items() for method in methods}
+    assert table("docs/api.md", "Routes").keys() == served
+
+
+def test_error_codes():
+    sources = ("engine/actions/*.py", "*/queries.py", "console/api/*.py", "console/paging.py")
+    raised = in_source(r'(?:(?:Invalid|Conflict|NotFound|Forbidden|TooLarge)\(|respond\([\w.]+,)\s*"(\w+)"', *sources)
+    documented = {code for row in table("docs/api.md", "Errors").values() for code in re.findall(r"\w+", row[0])}
+    assert len(raised) > 20
+    assert raised - documented == set()
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_links_and_paths_lead_somewhere(page):
+    text = re.sub(r"(?ms)^```.*?^```", "", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in map(slugify, re.findall(r"(?m)^#+ (.*)", target.read_text()))
+    for path in re.findall(r"`((?:tests|engine|narrows|runs|examples|scripts)/[\w/.]+)`", text):
+        assert (ROOT / path).exists()
