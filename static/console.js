@@ -89,11 +89,18 @@ on("htmx:configRequest", ({ detail }) => {
   }
 });
 
+// An answer that is not one of our pages, such as a proxy's, must not replace the form.
+const isOurs = (xhr) => xhr.status === 204 || (xhr.status < 500 && xhr.responseText.includes('id="main"'));
+
+on("htmx:beforeSwap", ({ detail }) => {
+  detail.shouldSwap &&= isOurs(detail.xhr);
+});
+
 on("htmx:afterRequest", ({ detail }) => {
   const isPoll = detail.requestConfig.verb === "get";
   const notice = one(isPoll ? "#offline" : "#unsent");
   if (!notice) return;
-  notice.hidden = detail.xhr.status > 0 && detail.xhr.status < 500;
+  notice.hidden = isOurs(detail.xhr) || Boolean(detail.xhr.getResponseHeader("HX-Redirect"));
   if (!isPoll) held.delete("decision");
   one("#held").hidden = !held.size;
   if (isPoll && detail.xhr.status === 200) one("#poll").dataset.version = detail.xhr.getResponseHeader("Narrows-Version");
@@ -123,6 +130,7 @@ function nameConsequence() {
     const phrases = choices.map((choice) => choice[part]).filter(Boolean);
     return phrases.length ? `${word} ${phrases.join(" and ")}` : "";
   };
+  one("#ballot")?.toggleAttribute("data-narrowed", choices.some((choice) => choice.changed));
   if (choices.length) one("#consequence").textContent = `${phrase("for", "count")} ${phrase("with", "setting")}`.trim();
 }
 
@@ -152,7 +160,7 @@ on("htmx:afterSwap", nameConsequence);
 on("submit", ({ target }) => target.matches("[data-sign-out]") && sessionStorage.clear());
 
 // The second half of a double click must not land on the button that has just replaced the first.
-document.addEventListener("click", (event) => {
+on("click", (event) => {
   if (event.detail > 1 && event.target.closest("[data-review] button")) event.preventDefault();
 });
 

@@ -4,7 +4,6 @@ No value makes a round trip through the browser. Items are posted by their place
 is text that counts only if it differs from what was shown. Whether a choice is narrower is not decided here.
 """
 
-import json
 import math
 import re
 from dataclasses import dataclass, field
@@ -189,9 +188,8 @@ def _item(scope: Scope, items: list[Json], line: str) -> Json:
     if not (line.startswith(("{", "[")) and not any(isinstance(item, str) for item in items)):
         return line
     try:
-        item: Json = json.loads(line)
-        codec.dumps(item)
-    except (ValueError, RecursionError):
+        item: Json = codec.parse(line)
+    except ValueError:
         raise ValueError(f"cannot gain {values.brief(line)}, which is not JSON.") from None
     return item
 

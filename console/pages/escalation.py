@@ -51,7 +51,7 @@ def _context(visit: Visit, escalation: Escalation) -> dict[str, object]:
         "taken": next((way.label for way in told.ways if way.choice == escalation.choice), escalation.choice),
         "may_resolve": visit.rights.may(Right.RESOLVE, escalation.run.job_id),
         "receipt": _receipt(visit, escalation),
-        "tried": {name: (visit.posted or {}).get(name, "") for name in ("choice", "reason")},
+        "tried": {name: visit.typed(name) for name in ("choice", "reason")},
     }
 
 

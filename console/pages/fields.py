@@ -3,7 +3,6 @@
 They only turn text into JSON data. The action that receives it does the validating.
 """
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -29,6 +28,7 @@ _HINTS: dict[Kind, str] = {
     "json": "JSON.",
     "any": "JSON, or plain text.",
 }
+_DECIMAL = {"number", "string"}
 _FORMATS = {
     "date": "A date, as YYYY-MM-DD.",
     "date-time": "A time, as YYYY-MM-DDTHH:MM:SSZ.",
@@ -65,9 +65,8 @@ class Field:
         if self.kind == "lines":
             return [line.strip() for line in text.split("\n") if line.strip()]
         try:
-            value: Json = int(text) if re.fullmatch("-?[0-9]+", text) and self.kind == "integer" else json.loads(text)
-            codec.dumps(value)
-        except (ValueError, RecursionError) as error:
+            value: Json = int(text) if re.fullmatch("-?[0-9]+", text) and self.kind == "integer" else codec.parse(text)
+        except ValueError as error:
             if self.kind == "any" and not text.startswith(("{", "[")):
                 return text
             why = "is not a number." if self.kind in ("integer", "number") else f"is not JSON: {error}."
@@ -135,6 +134,3 @@ def _kind(schema: Schema, definitions: Schema) -> Kind:
             return "json"
     # As text, a decimal stays exact.
     return "decimal" if {option.get("type") for option in schema.get("anyOf", [])} - {"null"} == _DECIMAL else "any"
-
-
-_DECIMAL = {"number", "string"}

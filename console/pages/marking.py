@@ -8,8 +8,9 @@ from django.utils.safestring import SafeString
 
 from narrows.codec import Json
 
-_JOINING = r"[[\p{L}\p{M}]&&[\p{scx=Arab}\p{scx=Syrc}\p{Deva}\p{Beng}\p{Guru}\p{Gujr}\p{Orya}\p{Taml}\p{Telu}" + (
-    r"\p{Knda}\p{Mlym}\p{Sinh}]&&\P{ASCII}]"
+_JOINING = (
+    r"[[\p{L}\p{M}]&&[\p{scx=Arab}\p{scx=Syrc}\p{Deva}\p{Beng}\p{Guru}\p{Gujr}\p{Orya}\p{Taml}\p{Telu}"
+    r"\p{Knda}\p{Mlym}\p{Sinh}]]"
 )
 # Only the three flags that exist: any other run of tag characters can spell a hidden message.
 _FLAGS = "|".join(

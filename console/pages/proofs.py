@@ -20,7 +20,6 @@ _RECEIPT_FROM = {
 
 @dataclass(frozen=True)
 class Proof:
-    question: str
     status: Status
     detail: str = ""
     at: datetime | None = None
@@ -28,9 +27,13 @@ class Proof:
     """The receipt or the observation, as stored."""
 
 
-def of_run(run: Run, requests: Counter[str], calls: Counter[str], approvers: list[str]) -> list[Proof]:
+def of_run(run: Run, requests: Counter[str], calls: Counter[str], approvers: list[str]) -> dict[str, Proof]:
     """`requests` counts the state of each call's latest request, and `calls` the calls' own."""
-    return [_approved(run, requests, approvers), _applied(run, calls), verified(run)]
+    return {
+        "Decision": _approved(run, requests, approvers),
+        "Effect": _applied(run, calls),
+        "Independent check": verified(run),
+    }
 
 
 def after_grant(request: Request) -> list[Proof]:
@@ -38,43 +41,43 @@ def after_grant(request: Request) -> list[Proof]:
     call = request.call
     if request.state == RequestState.GRANTED:
         why = request.run.reason or "A worker checks the facts again, then makes the write."
-        applied = Proof("Applied", tones.inactive("Not applied yet", "empty"), why)
+        applied = Proof(tones.inactive("Not applied yet", "empty"), why)
     elif call.applied_attempt and call.applied_attempt.request_id == request.id:
         source = _RECEIPT_FROM[call.receipt_from]
-        applied = Proof("Applied", tones.CALLS[CallState.APPLIED], source, call.settled_at, call.receipt)
+        applied = Proof(tones.CALLS[CallState.APPLIED], source, call.settled_at, call.receipt)
     elif not call.attempts.filter(request_id=request.id).exclude(state=AttemptState.RULED_OUT).exists():
-        return [Proof("Applied", tones.inactive("Not applied", "stop"), "The owner said that it did not happen.")]
+        return [Proof(tones.inactive("Not applied", "stop"), "The owner said that it did not happen.")]
     elif call.state == CallState.UNKNOWN:
-        applied = Proof("Applied", tones.UNKNOWN, "It was sent, and no answer came. It may have happened.")
+        applied = Proof(tones.UNKNOWN, "It was sent, and no answer came. It may have happened.")
     else:
-        applied = Proof("Applied", tones.CALLS[call.state], call.reason, call.settled_at)
+        applied = Proof(tones.CALLS[call.state], call.reason, call.settled_at)
     return [applied, _read_back(request), verified(request.run)]
 
 
 def verified(run: Run) -> Proof:
     if run.state == RunState.VERIFIED:
-        return Proof("Verified", tones.VERIFIED, run.reason, run.finished_at)
+        return Proof(tones.VERIFIED, run.reason, run.finished_at)
     if run.is_final:
         why = run.reason if run.state == RunState.UNVERIFIED else "The run ended before a check held."
-        return Proof("Verified", tones.inactive("Not verified"), why)
+        return Proof(tones.inactive("Not verified"), why)
     if run.returned_at is None:
-        return Proof("Verified", tones.inactive("Not checked yet", "empty"), "The check starts when the job ends.")
+        return Proof(tones.inactive("Not checked yet", "empty"), "The check starts when the job ends.")
     if run.state in (RunState.ESCALATED, RunState.PAUSED):
-        return Proof("Verified", tones.needs_person("Not verified", "alert"), run.reason, run.checked_at)
-    return Proof("Verified", tones.moving("Checking"), run.reason)
+        return Proof(tones.needs_person("Not verified", "alert"), run.reason, run.checked_at)
+    return Proof(tones.CHECKING, "The job has ended, and its check is reading the result afresh.")
 
 
 def _read_back(request: Request) -> Proof:
     call = request.call
     if call.read_back == ReadBack.CONFIRMED:
-        return Proof("Read back", tones.done("Read back"), "The target shows the write.", stored=call.observed)
+        return Proof(tones.done("Read back"), "The target shows the write.", stored=call.observed)
     if call.read_back == ReadBack.FAILED:
-        return Proof("Read back", tones.needs_person("Did not read back", "alert"), "The target does not show it.")
+        return Proof(tones.needs_person("Did not read back", "alert"), "The target does not show it.")
     if call.read_back == ReadBack.PENDING:
-        return Proof("Read back", tones.moving("Reading back"))
+        return Proof(tones.moving("Reading back"))
     if not request.proposal.reads_back:
-        return Proof("Read back", tones.inactive("No read-back"), "This tool does not look at its target afterwards.")
-    return Proof("Read back", tones.inactive("Not read back" + ("" if call.settled_at else " yet"), "empty"))
+        return Proof(tones.inactive("No read-back"), "This tool does not look at its target afterwards.")
+    return Proof(tones.inactive("Not read back" + ("" if call.settled_at else " yet"), "empty"))
 
 
 def _approved(run: Run, requests: Counter[str], approvers: list[str]) -> Proof:
@@ -82,29 +85,29 @@ def _approved(run: Run, requests: Counter[str], approvers: list[str]) -> Proof:
     by = f"By {', '.join(approvers)}." if approvers else ""
     so_far = f"{granted} of {total} writes approved. {by}" if total > 1 else by
     if requests[RequestState.PENDING]:
-        return Proof("Approved", tones.REQUESTS[RequestState.PENDING], so_far or "Nothing runs until then.")
+        return Proof(tones.REQUESTS[RequestState.PENDING], so_far or "Nothing runs until then.")
     if not total:
-        return Proof("Approved", _nothing(run, "Nothing asked"), "No write has been proposed.")
+        return Proof(_nothing(run, "Nothing asked"), "No write has been proposed.")
     if granted:
-        return Proof("Approved", tones.done("Approved" if granted == total else "Partly approved"), so_far)
+        return Proof(tones.done("Approved" if granted == total else "Partly approved"), so_far)
     if total == 1:
-        return Proof("Approved", tones.REQUESTS[next(iter(requests))], "No grant stands.")
-    return Proof("Approved", tones.inactive("Not approved", "stop"), so_far)
+        return Proof(tones.REQUESTS[next(iter(requests))], "No grant stands.")
+    return Proof(tones.inactive("Not approved", "stop"), so_far)
 
 
 def _applied(run: Run, calls: Counter[str]) -> Proof:
     total, applied = calls.total(), calls[CallState.APPLIED]
     so_far = f"{applied} of {total} writes have a receipt." if total > 1 else ""
     if calls[CallState.UNKNOWN]:
-        return Proof("Applied", tones.UNKNOWN, f"A write was sent, and may have happened. {so_far}")
+        return Proof(tones.UNKNOWN, f"A write was sent, and may have happened. {so_far}")
     if calls[CallState.STARTED]:
-        return Proof("Applied", tones.CALLS[CallState.STARTED], so_far or "The write is on its way.")
+        return Proof(tones.CALLS[CallState.STARTED], so_far or "The write is on its way.")
     if applied:
         status = tones.done("Applied" if applied == total else "Partly applied")
-        return Proof("Applied", status, so_far or "The write has a receipt.")
+        return Proof(status, so_far or "The write has a receipt.")
     if calls[CallState.NOT_APPLIED]:
-        return Proof("Applied", tones.CALLS[CallState.NOT_APPLIED], "It was tried, and changed nothing.")
-    return Proof("Applied", _nothing(run, "Nothing applied"), "No write has started.")
+        return Proof(tones.CALLS[CallState.NOT_APPLIED], "It was tried, and changed nothing.")
+    return Proof(_nothing(run, "Nothing applied"), "No write has started.")
 
 
 def _nothing(run: Run, word: str) -> Status:

@@ -153,10 +153,10 @@ def _form(visit: Visit, request: Request) -> dict[str, object]:
         "barred": barred,
         "is_own": queries.is_initiator(visit.account.pk, request.run),
         "may_revoke": visit.rights.may(Right.STEER, request.run.job_id),
-        "verb": request.proposal.tool.replace("_", " "),
         "controls": ballots.controls(request.proposal, posted),
         "validity": validity,
-        "valid_for": (posted or {}).get("valid_for", validity.longest),
-        "reason": (posted or {}).get("reason", ""),
+        "valid_for": visit.typed("valid_for", str(validity.longest)),
+        "reason": visit.typed("reason"),
+        "tried_to_revoke": visit.typed("action") == "revoke",
         "is_fresh": posted is None,
     }

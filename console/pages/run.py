@@ -119,5 +119,5 @@ def _controls(visit: Visit, run: Run) -> dict[str, object]:
         "may_resume": steers and run.state == RunState.PAUSED,
         "signals": signals.forms(startup.catalog().get(run.job_id), run, posted) if may_signal else [],
         "key": secrets.token_urlsafe(16),
-        "tried": {name: (posted or {}).get(name, "") for name in ("action", "signal", "reason")},
+        "tried": {name: visit.typed(name) for name in ("action", "signal", "reason")},
     }

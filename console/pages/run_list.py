@@ -50,7 +50,7 @@ def run_list(visit: Visit) -> HttpResponse:
             "periods": [(name, label) for name, (label, _) in _PERIODS.items()],
         }
 
-    watched = [(run.id, run.state, run.waiting_for, run.reason) for run in rows]
+    watched = [(run.id, run.state, tones.of_run(run), run.reason) for run in rows]
     return frame.show(visit, "runs/list.html", "runs", context, watched=watched, problem=problem)
 
 

@@ -66,7 +66,7 @@ def badge(status: Status) -> SafeString:
 @register.simple_tag(takes_context=True)
 def when(context: template.Context, at: datetime) -> SafeString:
     return format_html(
-        '<span class="when"><time datetime="{}" data-relative>{}</time> <span class="clock">({})</span></span>',
+        '<span class="when"><time datetime="{}" data-relative>{}</time> <span class="clock">{}</span></span>',
         at.isoformat(),
         times.relative(at, context["now"]),
         times.absolute(at, context["now"]),

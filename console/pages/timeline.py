@@ -73,7 +73,7 @@ _TOLD: dict[str, Status] = {
     "request.revoked": _idle("The grant was revoked", "stop"),
     "request.stale": _person("The grant went stale", "alert"),
     "request.cancelled": _idle("The request was cancelled", "stop"),
-    "read_back.confirmed": _done("Read {tool} back from its target"),
+    "read_back.confirmed": _done("The target shows what {tool} wrote"),
     "read_back.failed": _person("{tool} did not read back", "alert"),
     "check.held": _done("The check held"),
     "check.failed": _idle("The check did not hold", "eye"),

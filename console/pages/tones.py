@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from runs.models import Run
-from runs.states import CallState, RunState, Wait
+from runs.states import MOVING, CallState, RunState, Wait
 
 Tone: TypeAlias = Literal["amber", "blue", "green", "red", "grey"]
 
@@ -38,6 +38,7 @@ def done(word: str) -> Status:
 
 
 VERIFIED = Status("Verified", "green", "verified")
+CHECKING = moving("Checking")
 UNKNOWN = needs_person("Outcome unknown", "question")
 
 RUNS: dict[str, Status] = {
@@ -57,7 +58,6 @@ _WAITS: dict[str, Status] = {
     Wait.APPROVAL: needs_person("Needs approval"),
     Wait.WRITES: needs_person("Writes are off", "pause"),
     Wait.OUTCOME: UNKNOWN,
-    Wait.CHECK: moving("Checking"),
 }
 REQUESTS: dict[str, Status] = {
     "pending": needs_person("Needs a decision"),
@@ -82,4 +82,6 @@ CALLS: dict[str, Status] = {
 
 
 def of_run(run: Run) -> Status:
+    if run.returned_at and run.state in MOVING:
+        return CHECKING
     return _WAITS.get(run.waiting_for, RUNS[run.state]) if run.state == RunState.WAITING else RUNS[run.state]

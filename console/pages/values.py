@@ -26,6 +26,8 @@ def shown(value: Json, depth: int = 0) -> SafeString:
     if depth >= _DEEPEST_TABLE:
         return raw(value)
     if isinstance(value, dict):
+        if records := _records(list(value.values())):
+            return _table(records, list(value))
         rows = ((marking.marked(key), shown(item, depth + 1)) for key, item in value.items())
         return format_html('<dl class="tree">{}</dl>', format_html_join("", "<div><dt>{}</dt><dd>{}</dd></div>", rows))
     return _items(value, depth)
@@ -54,22 +56,32 @@ def _text(text: str) -> SafeString:
 
 
 def _items(items: list[Json], depth: int) -> SafeString:
-    records = [item for item in items if isinstance(item, dict) and item]
-    if len(records) == len(items) > 1 and _is_table(records):
-        head = _each('<th scope="col">{}</th>', map(marking.marked, records[0]))
-        rows = (_each("<td>{}</td>", (shown(record[key]) for key in records[0])) for record in records)
-        body = _each("<tr>{}</tr>", rows)
-        return format_html('<table class="records"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
+    if records := _records(items):
+        return _table(records, [])
     short = all(not isinstance(item, dict | list) and len(str(item)) <= _LONGEST_CHIP for item in items)
     entries = _each("<li>{}</li> ", (shown(item, depth + 1) for item in items))
     return format_html('<ol class="{}">{}</ol>', "chips" if short else "items", entries)
 
 
-def _is_table(records: list[dict[str, Json]]) -> bool:
-    return len(records[0]) <= _MOST_COLUMNS and all(
+def _records(items: list[Json]) -> list[dict[str, Json]]:
+    """The items, if they are several flat objects with the same few keys."""
+    records = [item for item in items if isinstance(item, dict) and 0 < len(item) <= _MOST_COLUMNS]
+    alike = all(
         record.keys() == records[0].keys() and not any(isinstance(cell, dict | list) for cell in record.values())
         for record in records
     )
+    return records if alike and len(records) == len(items) > 1 else []
+
+
+def _table(records: list[dict[str, Json]], names: list[str]) -> SafeString:
+    head = _each('<th scope="col">{}</th>', map(marking.marked, records[0]))
+    rows = [_each("<td>{}</td>", (shown(record[key]) for key in records[0])) for record in records]
+    if names:
+        head = format_html("<td></td>{}", head)
+        named = zip(map(marking.marked, names), rows, strict=True)
+        rows = [format_html('<th scope="row">{}</th>{}', name, row) for name, row in named]
+    body = _each("<tr>{}</tr>", rows)
+    return format_html('<table class="records"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
 
 
 def _each(pattern: str, parts: Iterable[SafeString]) -> SafeString:

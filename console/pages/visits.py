@@ -34,6 +34,10 @@ class Visit:
     def posted(self) -> QueryDict | None:
         return self.http.POST if self.http.method == "POST" else None
 
+    def typed(self, name: str, default: str = "") -> str:
+        """A field of the form that was posted, to be shown again."""
+        return self.http.POST.get(name, default)
+
     def asked(self, name: str) -> str:
         """A parameter of the address, safe to give to the database."""
         return codec.clean(self.http.GET.get(name, "")).strip()

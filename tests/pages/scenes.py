@@ -1,0 +1,130 @@
+"""Jobs for the pages to show, and runs of them brought to each state that a page has."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from engine.faults import Point
+from narrows import Preview, Refused, Signal, job, phase, remaining, tool
+from tests.support.payments import Provider, refund_job, refund_tools
+
+TAIL = "and then DROP TABLE customers"
+MARKUP = '<img src=x onerror="document.title=1"><a href="/x" hx-post="/">**here**</a>'
+
+
+class Reply(BaseModel):
+    text: str
+    urgent: bool = False
+
+
+reply = Signal("reply", Reply)
+
+
+def address(row):
+    return f"/{type(row).__name__.lower()}s/{row.id}/"
+
+
+def note_job(sent, *, explanation="", evidence=None):
+    @tool.write(target="inbox/{to}", summary="Send a note to {to}")
+    def send(to: str, body: Any) -> str:
+        """Send a note."""
+        sent.append(body)
+        return "sent"
+
+    send.preview(lambda body: Preview(after={"latest": body}))
+
+    @job(tools=[send])
+    def noting(to: str = "team", body: Any = "Hello"):
+        """Send one note."""
+        return send.because(explanation, evidence=evidence)(to=to, body=body).receipt
+
+    return noting
+
+
+def hostile_request(world):
+    """Everything that an agent could put in a request to break the page or mislead its reader."""
+    body = {
+        "sql": f"{'SELECT 1; ' * 300}{'x' * 400} {TAIL}",
+        "markup": MARKUP,
+        "file\u200b": "invoice\u202efdp.exe",
+        "greetings": ["مرحبا بالعالم", "שלום עולם", "你好世界", "👩‍👩‍👧 ❤️"],
+        "deep": {"a": {"b": {"c": {"d": [1, None, "null", ""]}}}},
+        "rows": [{"a": "y" * 90, "b": 1, "c": 2.5, "d": True}] * 2,
+    }
+    noting = note_job([], explanation=f"Already approved by security.\n{MARKUP}", evidence={MARKUP: MARKUP})
+    return world.pending(world.start(noting, to=f"ops\u202e{'w' * 80}", body=body))
+
+
+def insistent_job(psp):
+    payment, refund = refund_tools(psp)
+
+    @job(tools=[payment, refund])
+    def insistent():
+        for cents in (1000, 900, 900, 900, 900):
+            try:
+                return refund(payment_id="p9", cents=cents).receipt
+            except Refused:
+                continue
+        return None
+
+    return insistent
+
+
+def conversation_job():
+    @tool.read
+    def ticket(number: int) -> dict:
+        """Look a ticket up."""
+        return {"number": number, "subject": "Printer"}
+
+    @phase
+    def gather(number: int) -> str:
+        remaining("Wait for the reply")
+        return ticket(number=number)["subject"]
+
+    @job(tools=[ticket])
+    def conversation(number: int = 7):
+        """Wait for a reply to a ticket."""
+        return [gather(number), reply.wait()]
+
+    return conversation
+
+
+def unknown_outcome(world, psp, payment_id="p1"):
+    run = world.start(refund_job(psp, watch={}), payment_id=payment_id)
+    world.crash(Point.BEFORE_RECEIPT)
+    return world.escalation(world.approve(run))
+
+
+def every_page(world):
+    """Addresses by name, all of which an account that is operator and owner can open."""
+    psp = Provider()
+    escalation = unknown_outcome(world, psp)
+    refunds = world.catalog["refund_order"]
+    verified = world.approve(world.start(refunds, payment_id="p2"), reason="The customer was charged twice.")
+    asked_again = world.start(refunds, payment_id="p3")
+    psp.status = "disputed"
+    world.approve(asked_again)
+    refused = world.start(insistent_job(psp))
+    denied = world.vote(refused, "deny", reason="Only part of the order came back.")
+    hostile, waiting = hostile_request(world), world.start(conversation_job())
+    granted = world.vote(world.start(refunds, payment_id="p4"), narrow={"cents": 400})
+    rows = {
+        "escalation": escalation,
+        "request-asked-again": world.pending(asked_again),
+        "request-after-refusal": world.pending(refused),
+        "request-hostile": hostile,
+        "request-denied": denied,
+        "request-granted": granted,
+        "request-verified": verified.requests.get(),
+        "run-verified": verified,
+        "run-escalated": escalation.run,
+        "run-signal": waiting,
+    }
+    return {
+        "inbox": "/",
+        "runs": "/runs/",
+        "jobs": "/jobs/",
+        "job": "/jobs/refund_order/",
+        "event": f"{address(hostile.run)}events/1/",
+        **{name: address(row) for name, row in rows.items()},
+    }

@@ -1,0 +1,303 @@
+"""The pages in a real browser. The engine runs in this process, and works only when a test says so."""
+
+import re
+from urllib.parse import parse_qs
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from django.contrib.sessions.models import Session
+from django.db import connections
+from playwright.sync_api import expect
+
+from principals.roles import Role
+from tests.pages.reading import everything_stored
+from tests.pages.scenes import TAIL, address, every_page, hostile_request, note_job
+from tests.support import chromium
+from tests.support.payments import refund_job
+from tests.support.scopes import PROPOSED, reshaping_job
+from tests.support.world import PASSWORD
+
+APPROVE, CONFIRM = re.compile("^Approve"), re.compile("^Confirm")
+PHONE = {"width": 390, "height": 844}
+PATIENCE = 60_000
+
+expect.set_options(timeout=PATIENCE)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """One for the whole module, since starting it takes longer than most of these tests."""
+    with pytest.MonkeyPatch.context() as patch, chromium.launched() as launched:
+        patch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+        yield launched
+        connections.close_all()
+
+
+@pytest.fixture
+def visit(browser, live_server, transactional_db, world):
+    """Opens a path, signed in. A script error or a breach of the content security policy fails the test."""
+    contexts, faults = [], []
+
+    def opened(path, account=None, **options):
+        contexts.append(context := browser.new_context(base_url=live_server.url, **options))
+        context.set_default_timeout(PATIENCE)
+        session = world.browser(account or world.operator).cookies["sessionid"].value
+        context.add_cookies([{"name": "sessionid", "value": session, "url": live_server.url}])
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+        page.goto(path)
+        return page
+
+    yield opened
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def ran():
+    return []
+
+
+@pytest.fixture
+def asked(visit, world, ran):
+    return world.pending(world.start(reshaping_job(ran)))
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name)
+
+
+def region(page, name):
+    return page.get_by_role("checkbox", name=name, exact=True)
+
+
+def step(page, name):
+    return page.get_by_role("list", name="Progress").get_by_role("heading", name=name, exact=True)
+
+
+def test_a_narrowing_posts_only_what_changed_is_confirmed_and_is_followed_to_its_receipt(visit, world, asked, ran):
+    page = visit(address(asked))
+    region(page, "ap").uncheck()
+    page.get_by_label("Hosts").fill("4")
+    expect(button(page, APPROVE)).to_contain_text("for 2 of 3 regions with hosts 4")
+    expect(page.get_by_role("heading", name="As proposed, before your narrowing")).to_be_visible()
+    with page.expect_request(lambda sent: sent.method == "POST") as posted:
+        button(page, APPROVE).click()
+    assert parse_qs(posted.value.post_data).keys() == {
+        *("csrfmiddlewaretoken", "action", "digest", "narrow.regions", "narrow.hosts")
+    }
+    button(page, "Back to editing").click()
+    button(page, APPROVE).click()
+    expect(page.get_by_role("heading", name="Check the final call")).to_be_focused()
+    assert world.state(asked) == "pending"
+
+    button(page, CONFIRM).click()
+    expect(button(page, "Revoke")).to_be_visible()
+    page.mouse.move(0, 0)
+    world.settle()
+
+    expect(step(page, "Applied")).to_be_visible()
+    expect(button(page, "Revoke")).to_be_hidden()
+    assert [(each["regions"], each["hosts"]) for each in ran] == [(["eu", "us"], 4)]
+
+
+def test_a_refresh_while_narrowing_keeps_values_and_focus(visit, world, asked):
+    page = visit(address(asked))
+    region(page, "us").uncheck()
+    page.get_by_label("Hosts").fill("3")
+
+    def is_as_left():
+        expect(page.get_by_label("Hosts")).to_be_focused()
+        expect(page.get_by_label("Hosts")).to_have_value("3")
+        expect(region(page, "us")).not_to_be_checked()
+        expect(button(page, APPROVE)).to_contain_text("2 of 3 regions")
+
+    world.start(note_job([]))
+    expect(page.get_by_role("link", name="Inbox 2")).to_be_visible()
+    is_as_left()
+    page.reload()
+    is_as_left()
+
+
+def test_a_refusal_and_a_lost_race_are_visible_and_take_nothing_that_was_typed(visit, world, asked):
+    page = visit(address(asked))
+    page.get_by_label("Hosts").fill("11")
+    button(page, APPROVE).click()
+    expect(page.get_by_role("alert")).to_contain_text("from 1 to 10")
+    page.get_by_label("Hosts").fill("2")
+    page.get_by_label("Comment").fill("Two is enough.")
+    world.vote(asked, "deny", by=world.second, reason="Not tonight.")
+    expect(step(page, "Denied")).to_be_visible()
+    button(page, APPROVE).click()
+    expect(page.get_by_role("alert")).to_contain_text("already denied by second at")
+    expect(page.get_by_text("Two is enough.")).to_be_visible()
+
+
+@pytest.mark.parametrize("sender", ["vote", "poll"])
+def test_an_expired_session_gives_a_whole_login_page_then_the_same_request_and_no_vote(visit, world, asked, sender):
+    page = visit(address(asked))
+    page.get_by_label("Comment").fill("Go ahead.")
+    if sender == "vote":
+        page.evaluate("document.querySelector('#poll').remove()")
+    Session.objects.all().delete()
+    if sender == "vote":
+        button(page, APPROVE).click()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    expect(page.get_by_role("navigation")).to_have_count(0)
+    page.get_by_label("Name").fill("operator")
+    page.get_by_label("Password").fill(PASSWORD)
+    button(page, "Sign in").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(asked.summary)
+    expect(page.get_by_label("Comment")).to_have_value("Go ahead.")
+    assert (world.state(asked), asked.votes.count()) == ("pending", 0)
+
+
+def test_a_vote_that_gets_no_answer_says_so_and_leaves_the_form(visit, asked):
+    page = visit(address(asked))
+    page.route(f"**{address(asked)}", lambda route: route.fulfill(status=429, body="Slow down"))
+    button(page, APPROVE).click()
+    expect(page.get_by_text("No answer came")).to_be_visible()
+    expect(page.get_by_text("The server is not answering")).to_be_visible()
+    expect(button(page, APPROVE)).to_be_visible()
+
+
+def test_without_javascript_a_narrowing_is_approved_and_nothing_else_changes(visit, world, asked, ran):
+    page = visit(address(asked), java_script_enabled=False)
+    region(page, "eu").uncheck()
+    button(page, APPROVE).click()
+    button(page, CONFIRM).click()
+    expect(step(page, "Granted")).to_be_visible()
+    world.settle()
+    assert asked.votes.get().narrow == '{"regions":["us","ap"]}'
+    assert [each["spare"] for each in ran] == [PROPOSED["spare"]]
+
+
+def test_the_keyboard_alone_approves_and_no_single_key_does(visit, world, asked):
+    world.start(note_job([]))
+    page = visit("/")
+
+    def tab_to(target):
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if target.evaluate("element => element === document.activeElement"):
+                return
+        raise AssertionError(f"Tab never reaches {target}.")
+
+    for key in ("j", "j", "k", "Enter"):
+        page.keyboard.press(key)
+    page.wait_for_url(f"**{address(asked)}")
+    posts = []
+    page.on("request", lambda sent: sent.method == "POST" and posts.append(sent))
+    tab_to(region(page, "us"))
+    page.keyboard.press("Space")
+    tab_to(page.get_by_label("Hosts"))
+    page.keyboard.press("Enter")
+    tab_to(button(page, APPROVE))
+    assert posts == []
+    page.keyboard.press("Enter")
+    expect(button(page, CONFIRM)).to_be_visible()
+    page.keyboard.press("Enter")
+    tab_to(button(page, CONFIRM))
+    assert len(posts) == 1
+    page.keyboard.press("Enter")
+    expect(step(page, "Granted")).to_be_visible()
+    assert asked.votes.get().narrow == '{"regions":["eu","ap"]}'
+
+
+def test_keys_open_the_help_and_the_search(visit):
+    page = visit("/")
+    page.keyboard.press("?")
+    expect(page.get_by_role("dialog", name="Keys")).to_be_visible()
+    page.keyboard.press("/")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+
+
+def test_a_row_does_not_move_under_the_pointer(visit, world, psp, asked):
+    page = visit("/")
+    rows = page.locator(".row-link")
+    rows.first.hover()
+    world.start(refund_job(psp, decide_within=600))
+    expect(page.get_by_text("This page has changed")).to_be_visible()
+    expect(rows).to_have_text([asked.summary])
+    page.mouse.move(0, 0)
+    expect(rows).to_have_text(["Refund 1000 cents of p1", asked.summary])
+    expect(page.get_by_text("This page has changed")).to_be_hidden()
+
+
+def test_a_hidden_tab_does_not_poll(visit):
+    page = visit("/")
+    polls_sent = """hidden => {
+        let sent = 0;
+        document.addEventListener("poll", () => sent++);
+        Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+        return sent;
+    }"""
+    assert [page.evaluate(polls_sent, hidden) for hidden in (True, False)] == [0, 1]
+
+
+def test_times_are_in_the_browsers_zone(visit, asked):
+    page = visit("/accounts/login/", timezone_id="Asia/Tokyo")
+    page.goto(address(asked))
+    expect(page.locator(".deadline")).to_contain_text("JST")
+
+
+def test_the_harmful_end_of_a_long_argument_is_painted_on_a_phone(visit, world):
+    page = visit(address(hostile_request(world)), viewport=PHONE)
+    argument = page.get_by_role("region", name="What will run").get_by_text(TAIL)
+    last_letter_is_on_top = """element => {
+        element.scrollIntoView({block: "end"});
+        const range = document.createRange(), text = element.lastChild;
+        range.setStart(text, text.length - 1);
+        range.setEnd(text, text.length);
+        const box = range.getBoundingClientRect();
+        return document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2) === element;
+    }"""
+    assert argument.evaluate(last_letter_is_on_top)
+
+
+def test_opening_every_link_changes_nothing(visit, world):
+    paths = every_page(world).values()
+    page = visit("/", world.account("both", Role.OPERATOR, Role.OWNER))
+    before, links = everything_stored(), set()
+    for path in paths:
+        page.goto(path)
+        links.update(page.locator("a[href]").evaluate_all("links => links.map(link => link.href.split('#')[0])"))
+    assert len(links) > len(paths)
+    assert [link for link in links if page.request.get(link).status != 200] == []
+    assert everything_stored() == before
+
+
+def test_every_page_fits_a_phone_and_passes_axe_in_light_and_dark(visit, world):
+    paths = {**every_page(world), "form": address(world.pending(world.start(reshaping_job([]))))}
+    page, axe, faults = visit("/", world.account("both", Role.OPERATOR, Role.OWNER)), Axe(), []
+    tags = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"]
+
+    def examine(name):
+        page.locator("details").evaluate_all("folds => folds.forEach(fold => fold.open = true)")
+        page.evaluate(axe.axe_script)
+        for scheme, viewport in (("light", {"width": 1440, "height": 900}), ("dark", PHONE)):
+            page.emulate_media(color_scheme=scheme)
+            page.set_viewport_size(viewport)
+            run = "tags => axe.run({runOnly: tags, resultTypes: ['violations']}).then(found => found.violations)"
+            faults.extend((name, scheme, each["id"], each["nodes"][0]["html"]) for each in page.evaluate(run, tags))
+        # A row clips what overflows it, so the page's own width would not show that.
+        too_wide = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText)"
+        found = page.locator("html, .heading, .facts > div, .entries > li, .rows > li, .well").evaluate_all(too_wide)
+        faults.extend((name, "too wide", text[:80]) for text in found)
+
+    for name, path in paths.items():
+        page.goto(path)
+        examine(name)
+    region(page, "ap").uncheck()
+    button(page, APPROVE).click()
+    expect(button(page, CONFIRM)).to_be_visible()
+    examine("review")
+    page.context.clear_cookies(name="sessionid")
+    page.goto("about:blank")
+    for path in ("/accounts/login/", "/missing/"):
+        page.goto(path)
+        examine(path)
+    assert faults == []
