@@ -85,11 +85,18 @@ def _uses(function: Callable[..., Any], phase: str, seen: set[object]) -> Iterat
 
 
 def _names(code: CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
+    """A name that is called comes where its call ends, so in `write(read())` the read is first."""
+    instructions = list(dis.get_instructions(code))
+    call_ends = {_start(each): each.offset for each in instructions if each.opname.startswith("CALL")}
+    for instruction in sorted(instructions, key=lambda each: call_ends.get(_start(each), each.offset)):
         if isinstance(instruction.argval, CodeType):
             yield from _names(instruction.argval)
         elif instruction.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
             yield instruction.argval
+
+
+def _start(instruction: dis.Instruction) -> object:
+    return instruction.positions and (instruction.positions.lineno, instruction.positions.col_offset)
 
 
 def _effect(tool: WriteTool[Any, Any]) -> tuple[str, str | None]:

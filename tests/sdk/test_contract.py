@@ -64,3 +64,13 @@ def test_the_checkpoint_is_found_through_phases(psp):
         repay()
 
     assert answers(phased)["Last checkpoint before it"].text.startswith("The phase investigate, in the phase repay.")
+
+
+def test_a_read_inside_the_writes_own_arguments_is_its_checkpoint(psp):
+    payment, refund = refund_tools(psp)
+
+    @job(tools=[payment, refund])
+    def nested():
+        return refund.because("In full.")("p1", cents=payment("p1")["cents"]).arguments
+
+    assert answers(nested)["Last checkpoint before it"].text.startswith("The read payment.")
