@@ -1,7 +1,7 @@
 """One scenario, played to its end by an operator who approves and an owner who tells the truth."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
