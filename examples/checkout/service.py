@@ -6,7 +6,7 @@ Run it alone with: python -m examples.checkout.service
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import cycle
 from pathlib import Path
 
@@ -53,14 +53,15 @@ class Checkout(Service[State]):
             for code in (200, 500):
                 self._requests.labels("checkout", region, code)
         if not self.state.releases:
-            self.deploy("Show delivery dates", PAYMENTS)
-            self.deploy("Cache tax rates", PAYMENTS)
+            self.deploy("Show delivery dates", PAYMENTS, ago=timedelta(days=6, hours=3))
+            self.deploy("Cache tax rates", PAYMENTS, ago=timedelta(days=2, hours=5))
             self.deploy_faulty()
 
-    def deploy(self, change: str, accepts: tuple[str, ...]) -> None:
+    def deploy(self, change: str, accepts: tuple[str, ...], ago: timedelta = timedelta()) -> None:
+        at = datetime.now(UTC).replace(microsecond=0) - ago
         with self.changing() as state:
             name = f"v{40 + len(state.releases)}"
-            state.releases[name] = Release(change=change, deployed_at=datetime.now(UTC), accepts=sorted(set(accepts)))
+            state.releases[name] = Release(change=change, deployed_at=at, accepts=sorted(set(accepts)))
             state.live = dict.fromkeys(INSTANCES, name)
 
     def deploy_faulty(self) -> None:
@@ -87,7 +88,7 @@ class Checkout(Service[State]):
         raise Refusal(404, f"There is nothing at /{'/'.join(request.path)}. Try /services/checkout/regions.")
 
     def _latest_releases(self) -> list[dict[str, object]]:
-        """Newest first, without those that were replaced before they had proved themselves."""
+        """The newest, and then the latest sound ones, so that a rollback never lands on an earlier fault."""
         *earlier, newest = self.state.releases.items()
         kept = [(name, release) for name, release in earlier if set(PAYMENTS) <= set(release.accepts)]
         return [{"name": name, **r.model_dump(exclude={"accepts"})} for name, r in [newest, *reversed(kept)][:3]]

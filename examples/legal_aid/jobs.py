@@ -57,7 +57,7 @@ class File(BaseModel):
     advice: dict[str, Issued]
 
 
-file_updated = Signal[str]("file_updated", str)  # From the caseworker, saying what was done.
+file_updated = Signal("file_updated", str)  # From the caseworker, saying what was done.
 
 
 @tool.read

@@ -18,6 +18,7 @@ from narrows import (
     Preview,
     Returned,
     Signal,
+    Stale,
     current_call,
     job,
     now,
@@ -72,7 +73,7 @@ class FollowUp(BaseModel):
     send_key: str
 
 
-rewrite = Signal[Draft]("rewrite", Draft)
+rewrite = Signal("rewrite", Draft)
 
 
 @tool.read
@@ -130,7 +131,7 @@ def send_email(deal_id: Id, call_id: Id, version: int, to: Address, subject: One
 
 @send_email.preview
 def who_gets_it(to: str, version: int) -> Preview:
-    return Preview(before="Not sent", after=f"Version {version} is sent", blast_radius=f"One recipient: {to}")
+    return Preview(before={"mail": "not sent"}, after={"mail": f"version {version} sent"}, blast_radius=f"Only {to}")
 
 
 @send_email.lookup(settles=timedelta(minutes=5))  # After a timeout this comes first. Absent for so long means lost.
@@ -186,28 +187,30 @@ def draft_from(call: Call) -> Draft:
 
 @phase
 def review_and_send(call: Call) -> FollowUp:
-    draft, version = draft_from(call), 1
+    current, draft, version = deal(call.deal_id), draft_from(call), 1
     why = "It lists the needs and promises that the transcript states."
     while True:
         remaining("Send the mail, then record it in the CRM.")
-        current = deal(call.deal_id)
-        send = send_email.because(why, evidence={"The call": call, "The deal": deal.prepare(call.deal_id)})
+        send = send_email.because(why, evidence={"The call": call, "The deal": current})
         try:
             return record_of(send(call.deal_id, call.id, version, current.contact, draft.subject, draft.body))
         except Returned as returned:
             remaining(f"{current.owner} is to rewrite version {version}: {returned.reason}")
             if (rewritten := rewrite.wait(timedelta(days=2))) is None:
                 raise
+            if deal(call.deal_id) != current:  # No request was open to watch it.
+                raise Stale("The deal changed while the mail was being rewritten.") from None
             draft, version, why = rewritten, version + 1, f"Rewritten after the comment: {returned.reason}"
 
 
-@job(tools=[sales_call, deal, send_email, record_follow_up], owner="sales-operations")
+@job(tools=[sales_call, deal, sent_mail, send_email, record_follow_up], owner="sales-operations")
 def sales_follow_up(call_id: Id) -> FollowUp:
     """Follow a sales call up by mail."""
     call = sales_call(call_id)
     record = review_and_send(call)
     remaining("The mail is sent. Record it in the CRM.")
-    return record_follow_up(call.deal_id, record).receipt
+    note = record_follow_up.because("The mail has gone out.", evidence={"The mail log": sent_mail(record.send_key)})
+    return note(call.deal_id, record).receipt
 
 
 @sales_follow_up.done_when(within=30)

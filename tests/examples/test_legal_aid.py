@@ -112,7 +112,15 @@ def test_a_withdrawn_case_goes_to_the_owner(world, case, run):
     world.approve(run)
 
     assert (world.escalation(run).kind, letters(case)) == ("drift", [])
-    assert (world.resolve(run, "refuse").is_final, run.requests.count()) == (True, 1)
+    assert (world.resolve(run, "refuse").state, run.requests.count()) == ("declined", 1)
+
+
+def test_a_case_that_is_not_open_gets_no_draft(world, case):
+    case.status = "withdrawn"
+
+    run = world.start(jobs.legal_aid_intake, case_id="case-1")
+
+    assert (run.state, run.requests.count(), "case-1 is withdrawn" in run.reason) == ("failed", 0, True)
 
 
 def test_a_missing_fact_waits_for_a_caseworker_and_is_never_guessed(world, office, case):
