@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
-from typing import cast
 from uuid import UUID
 
 from approvals.actions.requests import Ballot
@@ -52,7 +51,7 @@ class InProcess:
 
     def observe(self, observer: Observer) -> None:
         def reached(point: faults.Point, tool: str) -> None:
-            if meanwhile := observer.reached(cast(values.Point, point.value), tool):
+            if meanwhile := observer.reached(point.value, tool):
                 raise Crash(meanwhile)
 
         def ran(call: CurrentCall, outcome: Outcome) -> None:

@@ -23,7 +23,7 @@ def request(row: Request) -> values.Request:
     proposal = row.proposal
     return values.Request(
         id=row.id,
-        state=cast(values.RequestState, row.state_at(clock.now()).value),
+        state=row.state_at(clock.now()).value,
         reason=row.reason,
         tool=proposal.tool,
         target=proposal.target,
@@ -59,7 +59,7 @@ def escalation(row: Escalation) -> values.Escalation:
         kind=cast(values.EscalationKind, row.kind),
         summary=row.summary,
         known=tuple(row.findings.known),
-        choices=tuple(cast(values.Choice, way.choice.value) for way in guidance.ways_on(row)),
+        choices=tuple(way.choice.value for way in guidance.ways_on(row)),
         call=call(row.call) if row.call else None,
     )
 

@@ -1,0 +1,62 @@
+"""Workers that can be crashed or frozen at a fault point. Only one thread ever moves, so a replay is exact."""
+
+import queue
+import threading
+from contextlib import suppress
+from datetime import timedelta
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from engine.rig import Crash
+from engine.worker import Worker
+
+_HUNG_SECONDS = 120
+
+
+class Hand:
+    """One turn on one run. It has a worker to itself, since a freeze stops the whole of a worker's process."""
+
+    def __init__(self, site, run_id):
+        self.run_id = run_id
+        self.looked = self.permit = None
+        """For the oracle: what was so at its last look, and the approval that it claimed."""
+        self.frozen = False
+        self._worker = Worker(site, stall=timedelta(minutes=15))
+        self._to_hand, self._from_hand = queue.SimpleQueue(), queue.SimpleQueue()
+
+    def work(self):
+        """Returns when the turn is over, or frozen."""
+        connection = connections[DEFAULT_DB_ALIAS]
+        self._thread = threading.Thread(target=self._on_thread, args=[connection], daemon=True)
+        self._thread.start()
+        self._wait()
+
+    def freeze(self):
+        """Called on the hand's own thread."""
+        self.frozen = True
+        self._from_hand.put(None)
+        if self._to_hand.get() == "kill":
+            raise Crash
+
+    def thaw(self, *, kill=False):
+        self.frozen = False
+        self._to_hand.put("kill" if kill else "go on")
+        self._wait()
+
+    def _on_thread(self, connection):
+        # The test's own connection, so that the hand sees rows that are never committed.
+        connections[DEFAULT_DB_ALIAS] = connection
+        try:
+            with suppress(Crash):
+                self._worker.advance(self.run_id)
+        except BaseException as error:
+            self._from_hand.put(error)
+        else:
+            self._from_hand.put(None)
+
+    def _wait(self):
+        error = self._from_hand.get(timeout=_HUNG_SECONDS)
+        if not self.frozen:
+            self._thread.join()
+        if error:
+            raise AssertionError(f"The worker raised {error.__cause__ or error!r}") from error

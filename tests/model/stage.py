@@ -1,0 +1,111 @@
+"""What the steps of the machine are made of: a vote, an owner's answer, a sweep, each told to the oracle."""
+
+from datetime import UTC, datetime
+
+from django.db import transaction
+from hypothesis.stateful import RuleBasedStateMachine
+
+from audit import clock
+from audit.models import Event
+from engine import faults
+from engine.actions import deciding, resolving
+from engine.faults import Point
+from engine.rig import Crash
+from narrows.problems import Problem
+from runs import queries
+from tests.model import bank
+from tests.model.choices import Work
+from tests.model.hands import Hand
+from tests.model.oracle import Oracle
+
+_MOST_TURNS = 50
+
+
+class Stage(RuleBasedStateMachine):
+    def __init__(self, world, seen):
+        """`seen` counts what the examples got as far as, over the whole search."""
+        super().__init__()
+        self.world, self.seen, self.oracle = world, seen, Oracle()
+        self.bank = bank.Bank(self._sent)
+        self.runs, self.frozen, self.hand, self.work = [], [], None, Work()
+        self.requests, self.escalations, self.open_runs = [], [], []
+        self._example = transaction.atomic()
+        self._example.__enter__()
+        world.stop_clock(datetime(2030, 1, 1, tzinfo=UTC))
+        faults.listener = self._reached
+        self.code = 1
+        world.deploy(*bank.jobs(self.bank, self.code))
+        self.old_worker = world.worker
+
+    def _in_state(self, *states):
+        return [request for request in self.requests if request.state in states]
+
+    def _allowed(self, action, *arguments):
+        try:
+            action(*arguments)
+        except Problem as problem:
+            self.seen[f"refused {problem.code}"] += 1
+            return False
+        return True
+
+    def _vote(self, request, ballot):
+        accepted = self._allowed(deciding.vote, self.world.operator, self.world.catalog, request.id, ballot)
+        self.oracle.voted(request, ballot, accepted=accepted, code=self.code)
+        return accepted
+
+    def _resolve(self, escalation, choice, *, mistaken):
+        """Asked whether a write happened, the owner looks at the bank. A mistaken one overlooks it."""
+        receipt, key = None, escalation.call and escalation.call.key
+        if choice in ("applied", "not_applied"):
+            self.bank.deliver(key=key)
+            effects = self.bank.effects_of(key)
+            choice, receipt = ("applied", effects[0].receipt) if effects and not mistaken else ("not_applied", None)
+        resolving.resolve(self.world.owner, self.world.catalog, escalation.id, choice, "Looked.", receipt)
+        self.seen[f"chose {choice}"] += 1
+        if choice == "not_applied":
+            self.oracle.ruled_out(key)
+            for effect in self.bank.effects_of(key):
+                effect.disowned = True
+        elif choice == "stop":
+            self.oracle.cancelled.add(escalation.run_id)
+        elif choice == "release":
+            self.oracle.released.add(key)
+
+    def _plan(self, work):
+        self.work, self.bank.next_reply = work, work.bank
+
+    def _sweep(self, work):
+        if work is None:
+            return
+        self._plan(work)
+        worker, most = self.world.worker, len(self.runs)
+        for _ in range(_MOST_TURNS):
+            ready = queries.due_runs(clock.now(), most) + queries.unblocked_runs(worker.site.offers, most)
+            if not ready:
+                return
+            self._advance(min(ready, key=self.runs.index), worker)
+        latest = Event.objects.filter(chain=str(self.hand.run_id)).order_by("-number")[:4]
+        story = "; ".join(f"{event.kind} {event.payload.text}" for event in reversed(latest))
+        raise AssertionError(f"A run stays ready, however often a worker takes it: {story}")
+
+    def _advance(self, run_id, worker):
+        self.hand = hand = Hand(worker.site, run_id)
+        hand.work()
+        self.frozen += [hand] if hand.frozen else []
+
+    def _reached(self, point, tool):
+        hand = self.hand
+        if point is Point.BEFORE_CLAIM:
+            self.oracle.looked(hand, self.bank)
+        elif point is Point.BEFORE_EFFECT:
+            self.oracle.claimed(hand)
+        if point == self.work.point:
+            fate, self.work = self.work.fate, Work()
+            self.seen[f"{fate} {point}"] += 1
+            if fate == "crash":
+                raise Crash
+            hand.freeze()
+
+    def _sent(self, send, reply):
+        self.seen[f"bank {reply}"] += 1
+        self.oracle.sent(self.hand, send)
