@@ -20,7 +20,7 @@ NARROWS_URL = environment.url("URL", "http", "https").rstrip("/")
 
 
 def postgresql(url: str) -> dict[str, Any]:
-    database: dict[str, Any] = dict(dj_database_url.parse(url, conn_health_checks=True))
+    database: dict[str, Any] = dict(dj_database_url.parse(url, engine="console.postgresql"))
     database["OPTIONS"] = {
         "connect_timeout": 5,
         # A worker that freezes inside a transaction must not keep its run locked past its lease.

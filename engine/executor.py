@@ -28,11 +28,11 @@ MOST_LOST_LEASES = 3
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
-def take_turn(turn: Turn) -> None:
+def take_turn(turn: Turn, most_lost_leases: int = MOST_LOST_LEASES) -> None:
     """Returns once the lease is given up. Raises Interrupted, or a database error, if it could not be."""
     while True:
         try:
-            return _Pass(turn).run()
+            return _Pass(turn).run(most_lost_leases)
         except Woken:
             continue
 
@@ -42,10 +42,10 @@ class _Pass:
         self._turn = turn
         self._replay: Replay | None = None
 
-    def run(self) -> None:
+    def run(self, most_lost_leases: int) -> None:
         turn = self._turn
         try:
-            if turn.run.lost_leases >= MOST_LOST_LEASES:
+            if turn.run.lost_leases >= most_lost_leases:
                 _give_up(turn)
             self._drive_open_calls()
             turn.require_running()
@@ -154,7 +154,8 @@ def _changed_code(turn: Turn, why: str) -> Suspend:
 
 def _give_up(turn: Turn) -> None:
     """Runs none of the user's code, since any of it may be what kills the worker."""
-    losses = events(turn.run.id).filter(kind="lease.lost").reverse()[:MOST_LOST_LEASES]
+    lost = turn.run.lost_leases
+    losses = events(turn.run.id).filter(kind="lease.lost").reverse()[:lost]
     why = f"It lost these workers in a row, with no progress: {', '.join(event.subject for event in losses)}."
     with turn.deciding() as change:
         change.run.lost_leases = 0
@@ -166,7 +167,7 @@ def _give_up(turn: Turn) -> None:
             elif call.read_back == ReadBack.PENDING:
                 reading_back.fail(change, call, why)
         if turn.running:
-            summary = f"This run lost its worker {MOST_LOST_LEASES} times in a row."
+            summary = f"This run lost its worker {lost} times in a row."
             known = [why, "The last time, it was the only run that the worker was given."]
             escalations.open_escalation(change, EscalationKind.CRASH, summary, known)
     raise Suspend

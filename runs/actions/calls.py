@@ -128,6 +128,7 @@ def ask_afresh(change: Change, call: Call) -> None:
 def record_read_back(change: Change, call: Call, result: ReadBack, observed: Json, **facts: Json) -> None:
     call.read_back, call.observed, call.tries, call.retry_at = result, codec.dumps(observed), 0, None
     call.save(update_fields=["read_back", "observed", "tries", "retry_at"])
+    change.run.lost_leases = 0
     release_target(call)
     change.record(f"read_back.{result}", call.id, tool=call.tool, observed=observed, **facts)
 

@@ -46,6 +46,7 @@ def create(account: Account, job: str, arguments: Arguments, on_behalf_of: Accou
 def store_result(change: Change, result: Json) -> None:
     change.run.result, change.run.returned_at = codec.dumps(result), change.now
     change.run.phase = change.run.remaining = ""
+    change.run.lost_leases = 0
     change.record("run.returned", result=result)
 
 
