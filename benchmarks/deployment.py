@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, LiteralString
 
 import httpx
+import psycopg
 
 from benchmarks.programs import ROOT, GaveUp, Process, free_port
 from benchmarks.servers import Postgres, Redis
@@ -53,7 +54,7 @@ class Deployment:
         self._env = {name: value for name, value in os.environ.items() if not name.startswith(("NARROWS_", "DJANGO_"))}
         self._env |= {
             "NARROWS_HOME": str(folder / "home"),
-            "NARROWS_DATABASE_URL": self.postgres.url(self.postgres.new_database()),
+            "NARROWS_DATABASE_URL": self.postgres.url(),
             "NARROWS_BROKER_URL": self.redis.url,
             "PYTHONPATH": str(ROOT),
             "PYTHONUNBUFFERED": "1",
@@ -72,6 +73,10 @@ class Deployment:
 
     def worker(self) -> Process:
         return self._spawn("worker", "--allow-writes")
+
+    def query(self, statement: LiteralString, *values: object) -> list[Any]:
+        with psycopg.connect(self.postgres.url()) as connection:
+            return connection.execute(statement, values).fetchall()
 
     def _spawn(self, *arguments: str) -> Process:
         log = self._folder / f"{arguments[0]}-{next(self._numbers)}.log"

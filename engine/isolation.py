@@ -5,24 +5,42 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from uuid import UUID
 
 from audit.queries import events
 from engine.executor import MOST_LOST_LEASES
 from runs.actions import leases
-from runs.models import Attempt, Run
+from runs.models import Attempt, Run, Worker
 from runs.states import IN_FLIGHT, Wait
+
+MOST_LOST_LEASES_AMID_OTHER_LOSSES = 5
 
 _LOSSES_BEFORE_TRIAL = MOST_LOST_LEASES - 1
 _LOOK_EVERY_SECONDS = 0.25
 
 
-def needs_trial(run: Run, now: datetime) -> bool:
+def most_lost_leases(run: Run, now: datetime, lease: timedelta) -> int:
+    """How many losses in a row send this run to its owner, judged before its lapsed lease is taken.
+
+    While workers that never held it are being lost as well, something else is killing them, and three in a row
+    can be chance. The further tries are made alone, so they cost no other run anything.
+    """
+    if run.lost_leases + 1 < MOST_LOST_LEASES:
+        return MOST_LOST_LEASES
+    losses = list(events(run.id).filter(kind="lease.lost").reverse()[: run.lost_leases])
+    since = min((loss.at for loss in losses), default=now) - 3 * lease
+    # A worker that stops cleanly removes its row.
+    lost = Worker.objects.filter(alive_until__range=(since, now))
+    others = lost.exclude(name__in=[run.leased_by, *(loss.subject for loss in losses)])
+    return MOST_LOST_LEASES_AMID_OTHER_LOSSES if others.exists() else MOST_LOST_LEASES
+
+
+def needs_trial(run: Run, now: datetime, most_losses: int) -> bool:
     """Whether the worker that takes this run now must try it alone."""
     if leases.has_lapsed(run, now):
-        # After one more loss than this, the run goes to its owner and none of its code runs.
-        return run.lost_leases + 1 == _LOSSES_BEFORE_TRIAL or _write_keeps_losing_workers(run.id)
+        # At the most, it goes to its owner and none of its code runs.
+        return _LOSSES_BEFORE_TRIAL <= run.lost_leases + 1 < most_losses or _write_keeps_losing_workers(run.id)
     is_due = run.due_at is not None and run.due_at <= now
     return is_due and run.waiting_for == Wait.OUTCOME and _write_keeps_losing_workers(run.id)
 

@@ -86,8 +86,9 @@ class Worker:
         return not self._is_out_of_touch() and time.monotonic() >= self._patient_until
 
     def _awaits_trial(self, run_id: UUID) -> bool:
-        run = Run.objects.defer("input", "result").get(pk=run_id)
-        return not self.site.closing.is_set() and isolation.needs_trial(run, clock.now())
+        run, now = Run.objects.defer("input", "result").get(pk=run_id), clock.now()
+        most_losses = isolation.most_lost_leases(run, now, self.site.lease)
+        return not self.site.closing.is_set() and isolation.needs_trial(run, now, most_losses)
 
     def _try(self, run_id: UUID, *, alone: bool) -> _Answer:
         site = self.site
@@ -96,20 +97,21 @@ class Worker:
                 run = change.run
                 if site.closing.is_set() or (leases.has_lapsed(run, change.now) and not self._may_take_over(run)):
                     return _Answer.LATER
-                if not alone and isolation.needs_trial(run, change.now):
+                most_losses = isolation.most_lost_leases(run, change.now, site.lease)
+                if not alone and isolation.needs_trial(run, change.now, most_losses):
                     return _Answer.ONLY_ALONE
                 lease = leases.acquire(change, site.name, site.lease, site.offers)
         except Run.DoesNotExist:
             log.warning("Told to look at run %s, which is not in this database.", run_id)
             return _Answer.DONE
         if lease:
-            self._take(Turn(site, lease, run))
+            self._take(Turn(site, lease, run), most_losses)
         return _Answer.DONE
 
-    def _take(self, turn: Turn) -> None:
+    def _take(self, turn: Turn, most_losses: int) -> None:
         self._turns.add(turn)
         try:
-            executor.take_turn(turn)
+            executor.take_turn(turn, most_losses)
             self._worked_at = clock.local()
         except LeaseLost:
             log.warning("Run %s has passed to another worker.", turn.run.id)

@@ -38,7 +38,7 @@ def main(seed: int, short: bool, writes: int | None, no_faults: bool, jobs: str)
     for name, found in {**result.wrong, "crashed": result.crashes}.items():
         if found:
             click.echo(f"{name}: {found}", err=True)
-    click.echo(f"The ledger and the logs are in {folder}.", err=True)
+    click.echo(f"The ledger, the history and the logs are in {folder}.", err=True)
     sys.exit(1)
 
 

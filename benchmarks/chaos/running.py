@@ -18,6 +18,11 @@ JOBS = "benchmarks.chaos.jobs"
 
 _MOST_UNDECIDED = 30
 _QUIET_SECONDS = 120
+_HISTORY = "SELECT chain, at, kind, actor FROM audit_event ORDER BY chain, number"
+_LOSSES_IN_A_ROW = """
+    SELECT text::json ->> 'lost_leases', count(*) FROM audit_event JOIN audit_payload ON digest = payload_id
+    WHERE kind = 'lease.lost' GROUP BY 1 ORDER BY 1
+"""
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,10 @@ def run(size: Size, seed: int, folder: Path, jobs: str = JOBS) -> Result:
         runs = operator.every("runs")
         numbers = {each["id"]: each["input"]["number"] for each in runs}
         raised = operator.every("escalations")
+        losses = dict(deployment.query(_LOSSES_IN_A_ROW))
+        with (folder / "history.tsv").open("w") as history:
+            for chain, *event in deployment.query(_HISTORY):
+                print(numbers.get(chain, chain), *event, sep="\t", file=history)
 
     states = {each["input"]["number"]: each["state"] for each in runs}
     escalations = [tally.Escalated(numbers[each["run"]], each["kind"]) for each in raised]
@@ -66,6 +75,7 @@ def run(size: Size, seed: int, folder: Path, jobs: str = JOBS) -> Result:
         "faults": dict(storm.struck),
         "kills": tally.landings("kill", storm.blows, sends),
         "freezes": tally.landings("freeze", storm.blows, sends),
+        "lost_leases_by_place_in_a_row": losses,
         "escalations": dict(Counter(f"{cases[each.number].contract}: {each.kind}" for each in escalations)),
         "answers": dict(Counter(each["choice"] or each["reason"] or "open" for each in raised)),
     }

@@ -92,7 +92,9 @@ def worker_child() -> Iterator[None]:
 def _start_worker() -> subprocess.Popen[bytes]:
     # -P keeps the working folder off the path, where a user's module could stand in for one of ours.
     home = str(Path(environment.__file__).resolve().parent.parent)
-    program = f"import sys; sys.path.append({home!r}); from console.cli import main; main(prog_name='narrows')"
+    # First, or a checkout's worker would run another copy that is installed. A wheel's home is there already.
+    on_path = f"import sys; {home!r} in sys.path or sys.path.insert(0, {home!r})"
+    program = f"{on_path}; from console.cli import main; main(prog_name='narrows')"
     return subprocess.Popen([sys.executable, "-P", "-c", program, "worker", "--with-parent"], stdin=subprocess.PIPE)
 
 

@@ -50,6 +50,7 @@ def reach(place):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
+note("started", engine=faults.__file__)
 faults.listener = lambda point, tool: reach(f"{tool}.{point}")
 
 if os.environ.get("NO_SWEEP"):

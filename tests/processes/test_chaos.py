@@ -46,7 +46,7 @@ def test_the_benchmark_fails_when_writes_are_doubled_altered_or_dropped(chaos):
     status, report, errors = chaos(
         "--no-faults", "--writes=4", f"--jobs={Path(__file__).with_name('careless_jobs.py')}"
     )
-    shutil.rmtree(re.search(r"The ledger and the logs are in (.+)\.", errors)[1])
+    shutil.rmtree(re.search(r"the logs are in (.+)\.", errors)[1])
 
     assert status == 1
     assert [report[name] for name in COUNTS] == [1, 1, 2, 1, 0, 0]

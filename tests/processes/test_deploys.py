@@ -1,12 +1,14 @@
 """Stopping and replacing workers on purpose."""
 
 import os
+import shutil
 import signal
 
 import pytest
 
+from engine.loading import OUR_PACKAGES
 from tests.processes.crew import JOBS
-from tests.support.programs import until
+from tests.support.programs import ROOT, until
 
 
 def test_a_worker_that_is_asked_to_stop_finishes_its_write_and_hands_its_runs_back(crew):
@@ -105,3 +107,15 @@ def test_serve_replaces_a_dead_worker_and_leaves_none_behind_when_it_is_killed_i
 
     server.popen.kill()
     until(lambda: not crew.query(f"SELECT 1 FROM runs_worker WHERE name LIKE '%-{second}-%'"), "the worker to retire")
+
+
+@pytest.mark.embedded
+def test_serve_in_a_checkout_runs_that_checkouts_worker_and_not_an_installed_one(crew):
+    checkout = crew.install.folder / "checkout"
+    for package in (*OUR_PACKAGES, "static", "templates"):
+        shutil.copytree(ROOT / package, checkout / package)
+    crew.install.program[-1] = shutil.copy(ROOT / "manage.py", checkout)
+
+    crew.install.serve(JOBS).says("Writes are off.")
+
+    assert [note["engine"] for note in crew.notes("started")] == [str(checkout / "engine" / "faults.py")] * 2

@@ -1,13 +1,14 @@
 """Redis and PostgreSQL going away under running processes."""
 
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 from celery import Celery
 
 from engine.nudging import TASK
-from tests.processes.crew import Crew, add_accounts
+from tests.processes.crew import JOBS, Crew, add_accounts
 from tests.support.programs import until
 from tests.support.servers import Postgres
 
@@ -104,3 +105,19 @@ def test_workers_and_web_outlast_a_postgresql_crash_and_no_healthy_write_becomes
         assert crew.paid(account) == [40]
         assert "call.unknown" not in crew.history(run)
     assert [process.terminate() for process in (*workers, crew.web)] == [0, 0, 0]
+
+
+def test_the_first_request_after_a_postgresql_restart_is_answered_however_many_connections_died(install, own_postgres):
+    crew = Crew(install, add_accounts(install))
+    install.serve(JOBS, "--no-worker")
+    with ThreadPoolExecutor(10) as threads:
+        with crew.store() as blocker:
+            blocker.execute("LOCK runs_run")
+            lists = [threads.submit(crew.agent.items, "runs") for _ in range(10)]
+            until(lambda: crew.query("SELECT count(*) FROM pg_locks WHERE NOT granted") == [(10,)], "a full pool")
+        assert [each.result() for each in lists] == [[]] * 10
+
+    own_postgres.stop()
+    own_postgres.start()
+
+    assert crew.agent.get("/runs").status_code == 200
