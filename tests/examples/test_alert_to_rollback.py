@@ -32,7 +32,6 @@ def incident(install, browser, tmp_path):
         url = stack.enter_context(serving(answer))
         stack.enter_context(traffic(url))
         monitoring = Monitoring(tmp_path, httpx.URL(url).port, install.port)
-        stack.enter_context(monitoring.prometheus())
         install.env |= {"CHECKOUT_URL": url, "PROMETHEUS_URL": monitoring.url, "NARROWS_LEASE_SECONDS": "15"}
         install.serve(jobs.__file__, "--no-worker")
         install.worker(jobs.__file__)
@@ -40,6 +39,8 @@ def incident(install, browser, tmp_path):
         install.narrows("user", "add", "owner", "--role=owner", "--group=on-call", "--password-stdin", stdin=PASSWORD)
         install.narrows("user", "add", "alertmanager", "--role=agent", "--job=incident_response")
         stack.enter_context(monitoring.alertmanager(install.narrows("token", "add", "alertmanager").stdout))
+        # Last: an alert that finds no Alertmanager is not sent again for a minute.
+        stack.enter_context(monitoring.prometheus())
 
         [run] = until(lambda: api.items("runs"), "the alert to start a run")
         request = api.pending(run["id"])
