@@ -6,7 +6,7 @@ from uuid import UUID
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from approvals.models import Escalation, Request, Vote
-from approvals.states import Decision, EscalationState, RequestState
+from approvals.states import Choice, Decision, EscalationState, RequestState
 from narrows.problems import Forbidden, NotFound
 from principals.queries import self_approval
 from principals.roles import Right, Rights
@@ -77,6 +77,12 @@ def successor(request: Request) -> Request | None:
 def earlier_refusals(request: Request) -> list[Request]:
     """What people have refused of the same tool and target, earlier in the run."""
     return list(_alike(request).filter(call__position__lt=request.call.position, state__in=_REFUSALS).defer("text"))
+
+
+def owners_refusals(request: Request) -> list[Escalation]:
+    """The same, where an owner refused it in answer to an escalation."""
+    earlier = _alike(request).filter(call__position__lt=request.call.position).values("call")
+    return list(Escalation.objects.filter(call__in=earlier, choice=Choice.REFUSE).order_by("resolved_at"))
 
 
 def _alike(request: Request) -> QuerySet[Request]:

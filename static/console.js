@@ -52,6 +52,8 @@ function isInUse(region) {
     // htmx gives focus back by id, which is enough for a link and not for a field.
     (region.contains(focused) && (!focused.id || focused.closest("form"))) ||
       one(".rows:hover, form:hover, [data-review], #ballot:not([data-fresh])", region) ||
+      // A banner that comes or goes moves the whole page.
+      (region.id === "banners" && one(".rows:hover, form:hover")) ||
       all("input, textarea, select", region).some(isEdited) ||
       (!selection.isCollapsed && selection.containsNode(region, true)),
   );
@@ -127,8 +129,9 @@ function choiceOf(control) {
 function nameConsequence() {
   const choices = all("#ballot [data-words]").map(choiceOf);
   const phrase = (word, part) => {
-    const phrases = choices.map((choice) => choice[part]).filter(Boolean);
-    return phrases.length ? `${word} ${phrases.join(" and ")}` : "";
+    const told = choices.filter((choice) => choice.count || choice.changed || choices.length === 1);
+    const phrases = told.map((choice) => choice[part]).filter(Boolean);
+    return phrases.length ? `${word} ${phrases.join(", ")}` : "";
   };
   one("#ballot")?.toggleAttribute("data-narrowed", choices.some((choice) => choice.changed));
   if (choices.length) one("#consequence").textContent = `${phrase("for", "count")} ${phrase("with", "setting")}`.trim();

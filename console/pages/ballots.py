@@ -117,13 +117,14 @@ def consequence(proposal: Proposal, final: Arguments) -> str:
     for name, scope in proposal.scopes.items():
         asked, chosen, words = proposal.arguments[name], final[name], name.replace("_", " ")
         if not (isinstance(asked, list) and isinstance(chosen, list)) or scope.rule == "ordered":
-            settings.append(f"{words} {values.brief(chosen, 40)}")
+            if len(proposal.scopes) == 1 or chosen != asked:
+                settings.append(f"{words} {values.brief(chosen, 40)}")
         elif scope.rule == "subset":
             counts.append(f"{len(chosen)} of {len(asked)} {words}")
         elif len(chosen) > len(asked):
             settings.append(f"{len(chosen) - len(asked)} more in {words}")
     parts = (("for", counts), ("with", settings))
-    return " ".join(f"{word} {' and '.join(phrases)}" for word, phrases in parts if phrases)
+    return " ".join(f"{word} {', '.join(phrases)}" for word, phrases in parts if phrases)
 
 
 def _control(name: str, scope: Scope, proposed: Json, typed: list[str]) -> Control:

@@ -51,7 +51,7 @@ def of_requests(old: Proposal, new: Proposal) -> list[Row]:
         change
         for (label, before), after in zip(_parts(old).items(), _parts(new).values(), strict=True)
         for change in (
-            each.model_copy(update={"path": f"{label} {each.path}".strip()})
+            each.model_copy(update={"path": f"{label}: {each.path}" if each.path else label})
             for each in differences.between(before, after)
         )
     )
@@ -59,6 +59,7 @@ def of_requests(old: Proposal, new: Proposal) -> list[Row]:
 
 def _parts(proposal: Proposal) -> dict[str, Json]:
     """What an approver relies on. Evidence is gathered afresh and shown in full, so it is left out."""
+    preview = proposal.preview or DryRun()
     pins: dict[str, Json] = {}
     for pin in proposal.basis.unchanged:
         pins[f"{pin.tool} {codec.dumps(pin.arguments)}" if pin.tool in pins else pin.tool] = pin.value
@@ -67,7 +68,10 @@ def _parts(proposal: Proposal) -> dict[str, Json]:
         "Argument": proposal.arguments,
         "Watched fact": proposal.facts,
         "Pinned read": pins,
-        "Dry run": proposal.preview.data() if proposal.preview else None,
+        "Before the write": preview.before,
+        "After the write": preview.after,
+        "Blast radius": preview.blast_radius,
+        "Dry run": preview.details,
         "Class": proposal.kind,
         "Version": proposal.version,
         "Tool's code": proposal.fingerprint[:12],

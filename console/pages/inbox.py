@@ -12,7 +12,7 @@ from console.pages import frame
 from console.pages.visits import Visit, page
 
 PAGE = 50
-_TABS = {"": "Needs me", "requests": "Requests", "escalations": "Escalations", "others": "Waiting on others"}
+_TABS = {"": "Needs me", "requests": "Requests", "escalations": "Escalations", "others": "Others"}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The request page: what will run, the decision, and what became of it."""
 
+import json
 from dataclasses import dataclass
 from uuid import UUID
 
@@ -19,6 +20,9 @@ from narrows.codec import Json
 from narrows.problems import Forbidden, NotFound, Problem
 from principals.roles import Right
 
+_LONG_CHARACTERS = 1_200
+_LONG_LINES = 20
+
 
 @dataclass(frozen=True)
 class Argument:
@@ -27,6 +31,12 @@ class Argument:
     can_narrow: bool
     narrowed: bool
     asked: Json
+
+    @property
+    def is_long(self) -> bool:
+        """Whether its end is likely to be off the screen while the approve button is on it."""
+        text = json.dumps(self.value, ensure_ascii=False, indent=1)
+        return len(text) > _LONG_CHARACTERS or text.count("\n") + text.count("\\n") > _LONG_LINES
 
 
 @dataclass(frozen=True)
@@ -134,6 +144,7 @@ def _history(request: Request) -> dict[str, object]:
     return {
         "votes": list(request.votes.select_related("voter").order_by("at")),
         "refusals": [(refused, tones.REQUESTS[refused.state]) for refused in refusals],
+        "owners_refusals": queries.owners_refusals(request),
         "earlier": earlier,
         "earlier_was_refused": earlier in refusals,
         "differences": comparing.of_requests(earlier.proposal, request.proposal) if earlier else [],

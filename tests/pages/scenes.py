@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from engine.faults import Point
 from narrows import Preview, Refused, Signal, job, phase, remaining, tool
 from tests.support.payments import Provider, refund_job, refund_tools
+from tests.support.scopes import reshaping_job
 
 TAIL = "and then DROP TABLE customers"
 MARKUP = '<img src=x onerror="document.title=1"><a href="/x" hx-post="/">**here**</a>'
@@ -55,8 +56,8 @@ def hostile_request(world):
     return world.pending(world.start(noting, to=f"ops\u202e{'w' * 80}", body=body))
 
 
-def insistent_job(psp):
-    payment, refund = refund_tools(psp)
+def insistent_job(psp, **options):
+    payment, refund = refund_tools(psp, **options)
 
     @job(tools=[payment, refund])
     def insistent():
@@ -107,6 +108,7 @@ def every_page(world):
     refused = world.start(insistent_job(psp))
     denied = world.vote(refused, "deny", reason="Only part of the order came back.")
     hostile, waiting = hostile_request(world), world.start(conversation_job())
+    form = world.pending(world.start(reshaping_job([])))
     granted = world.vote(world.start(refunds, payment_id="p4"), narrow={"cents": 400})
     rows = {
         "escalation": escalation,
@@ -119,6 +121,7 @@ def every_page(world):
         "run-verified": verified,
         "run-escalated": escalation.run,
         "run-signal": waiting,
+        "request-every-control": form,
     }
     return {
         "inbox": "/",

@@ -271,7 +271,7 @@ def test_opening_every_link_changes_nothing(visit, world):
 
 
 def test_every_page_fits_a_phone_and_passes_axe_in_light_and_dark(visit, world):
-    paths = {**every_page(world), "form": address(world.pending(world.start(reshaping_job([]))))}
+    paths = every_page(world)
     page, axe, faults = visit("/", world.account("both", Role.OPERATOR, Role.OWNER)), Axe(), []
     tags = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"]
 

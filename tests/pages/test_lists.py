@@ -18,7 +18,7 @@ def test_the_inbox_holds_what_needs_me_with_the_soonest_deadline_first(world, ps
     assert Page(world.browser(world.operator).get("/")).rows() == [address(later)]
 
 
-def test_what_i_cannot_decide_is_under_waiting_on_others(world, psp):
+def test_what_i_cannot_decide_is_under_others(world, psp):
     escalation, noting = unknown_outcome(world, psp), note_job([])
     others, own = (world.pending(world.start(noting, by=by)) for by in (world.agent, world.operator))
     behalf = starting.start(world.agent, world.catalog, "noting", {}, on_behalf_of="operator").run

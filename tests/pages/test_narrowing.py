@@ -36,7 +36,7 @@ def test_every_kind_of_narrowing_is_reviewed_and_then_granted(world, asked):
     typed = {"regions": ["", "2", "0"], "spare": "db-2\r\n\r\ndb-1\r\n", "hosts": " 4 ", "budget": "12.50"}
     typed |= {"pause": "30", "replicas": "6", "level": "0"}
     review = approve(client, asked, {**{f"narrow.{name}": text for name, text in typed.items()}, "valid_for": "5"})
-    assert "Confirm reshape for 2 of 3 regions with 1 more in spare and hosts 4" in review
+    assert "Confirm reshape for 2 of 3 regions with 1 more in spare, hosts 4, budget 12.50" in review
     assert world.state(asked) == "pending"
 
     assert confirm(client, asked, review).status == 303

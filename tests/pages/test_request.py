@@ -123,7 +123,7 @@ def test_self_approval_is_labelled_before_and_after(world, psp):
 def test_a_request_that_is_asked_again_shows_what_changed(world, psp, asked):
     psp.status = "disputed"
     again = world.pending(world.approve(asked.run))
-    assert "Watched fact status waspaid becomesdisputed" in read(world, again)
+    assert "Watched fact: status waspaid becomesdisputed" in read(world, again)
     assert read(world, asked).find("a", href=address(again))
 
 
@@ -132,8 +132,17 @@ def test_an_earlier_refusal_is_on_the_card(world, psp):
     world.vote(run, "deny", by=world.second, reason="Only part came back.")
     world.settle()
     page = read(world, world.pending(run))
-    for words in ("Denied by second", "Only part came back.", "Argument cents was1000 becomes900"):
+    for words in ("Denied by second", "Only part came back.", "Argument: cents was1000 becomes900"):
         assert words in page
+
+
+def test_an_owners_refusal_is_on_the_card_too(world, psp):
+    run = world.start(insistent_job(psp, watch={"on_change": "escalate"}))
+    psp.status = "disputed"
+    world.resolve(world.approve(run), "refuse", "The bank has the dispute.")
+    page = read(world, world.pending(run))
+    assert "Refused by owner" in page
+    assert "The bank has the dispute." in page
 
 
 def test_an_unknown_outcome_is_neither_green_nor_red_and_leads_to_its_escalation(world, psp):
@@ -167,6 +176,16 @@ def test_what_an_agent_wrote_stays_text_and_hidden_characters_show(world):
     assert f"The agent's explanation (not checked) Already approved by security. {MARKUP}" in page
     for words in (TAIL, "contains hidden characters", "invoiceU+202Efdp.exe", "fileU+200B", "inbox/opsU+202E"):
         assert words in page
+
+
+@pytest.mark.parametrize(
+    ("body", "is_long"),
+    [("Hello", False), ("x" * 2_000, True), ("ok" + "\n" * 60 + TAIL, True)],
+    ids=["short", "wide", "tall"],
+)
+def test_the_form_points_to_the_end_of_an_argument_that_runs_off_the_screen(world, body, is_long):
+    page = read(world, world.pending(world.start(note_job([]), body=body)))
+    assert bool(page.find("a", href="#end-of-body")) == bool(page.find("p", id="end-of-body")) == is_long
 
 
 def test_ordinary_writing_raises_no_warning(world):
