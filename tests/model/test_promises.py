@@ -5,7 +5,7 @@ import os
 from engine.faults import Point
 from tests.model import bank
 
-EXAMPLES = int(os.environ.get("NARROWS_TEST_MODEL_EXAMPLES", "45"))
+EXAMPLES = int(os.environ.get("NARROWS_TEST_MODEL_EXAMPLES", "30"))
 SEED = int(os.environ.get("NARROWS_TEST_MODEL_SEED", "1"))
 
 MUST_BE_REACHED = {

@@ -14,6 +14,9 @@ from narrows import WriteTool, scope
 from runs.actions import calls
 from runs.states import AttemptState
 
+# What is tested here is the oracle, which is the same on either database.
+pytestmark = pytest.mark.embedded
+
 
 def expiry_at_the_claim(patch):
     def never_expiring(call):
