@@ -41,6 +41,10 @@ class Machine(Stage):
     @precondition(lambda self: self._in_state("pending"))
     @rule(pick=picks, then=works)
     def approve(self, pick, then):
+        """After first trying for more than was asked."""
+        request = _pick(self._in_state("pending"), pick)
+        self._vote(request, Ballot(request.digest, Decision.APPROVE, _pick(WIDER, pick)))
+        self.oracle.check(self.bank)
         self.narrow(pick, {}, None, False, then)
 
     @precondition(lambda self: self._in_state("pending"))

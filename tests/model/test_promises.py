@@ -1,15 +1,20 @@
 """NARROWS_TEST_MODEL_EXAMPLES and NARROWS_TEST_MODEL_SEED make a longer search, or another one."""
 
 import os
+from collections import Counter
+
+import pytest
 
 from engine.faults import Point
 from tests.model import bank
+from tests.model.choices import Work
+from tests.model.machine import Machine
 
 EXAMPLES = int(os.environ.get("NARROWS_TEST_MODEL_EXAMPLES", "30"))
 SEED = int(os.environ.get("NARROWS_TEST_MODEL_SEED", "1"))
 
 MUST_BE_REACHED = {
-    *(f"crash {point}" for point in Point),
+    *(f"crash {point}" for point in Point if point is not Point.BEFORE_REQUEST),
     *(f"freeze {point}" for point in ("before_claim", "before_effect", "after_effect")),
     *(f"bank {reply}" for reply in bank.REPLIES),
     *(f"effect {contract}" for contract in bank.CONTRACTS),
@@ -24,3 +29,16 @@ MUST_BE_REACHED = {
 def test_the_promises_hold_after_every_step_of_any_interleaving(search):
     seen = search(seed=SEED, examples=EXAMPLES)
     assert MUST_BE_REACHED - seen.keys() == set(), "The search was too short to get everywhere."
+
+
+@pytest.mark.usefixtures("search")
+def test_the_promises_hold_for_every_contract_after_a_crash_before_its_request(world):
+    """A short search seldom gets there: the crash must be planned in the very step that proposes a write."""
+    machine = Machine(world, Counter())
+    try:
+        for contract in bank.CONTRACTS:
+            machine.start((contract, "a"), Work("crash", "before_request"))
+            machine.promises_hold()
+    finally:
+        machine.teardown()
+    assert machine.seen["crash before_request"] == len(bank.CONTRACTS)
