@@ -37,14 +37,18 @@ class _Trials:
             worker.says(WORKER_IS_READY)
         run = self._approved_run(contract)
         while not (writers := self._service.writers()):
-            if self._is_at_rest(run):
+            if self._ending(run):
                 return None
         victim = next(worker for worker in self._workers if worker.pid in writers)
         victim.kill()
         killed_at, landed = time.monotonic(), victim.pid in self._service.writers()
         self._workers[self._workers.index(victim)] = self._deployment.worker()
-        until(lambda: self._is_at_rest(run), "the run to go on")
-        return time.monotonic() - killed_at if landed else None
+        ending = until(lambda: self._ending(run), "the run to go on")
+        if not landed:
+            return None
+        if ending != ("escalated" if contract == "plain" else "verified"):
+            raise GaveUp(f"After a kill in the middle of its write, a {contract} run was {ending}.")
+        return time.monotonic() - killed_at
 
     def _approved_run(self, contract: Contract) -> str:
         number = next(self._numbers)
@@ -57,8 +61,9 @@ class _Trials:
         self._operator.ask("POST", f"/requests/{request['id']}/votes", vote)
         return run
 
-    def _is_at_rest(self, run: str) -> bool:
-        return self._agent.ask("GET", f"/runs/{run}")["state"] in ("verified", "escalated")
+    def _ending(self, run: str) -> str | None:
+        state: str = self._agent.ask("GET", f"/runs/{run}")["state"]
+        return state if state in ("verified", "escalated") else None
 
 
 @click.command()
