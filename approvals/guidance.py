@@ -81,6 +81,20 @@ _GUIDANCE = {
         "See that an operator other than the run's starter is on duty, and that a worker is allowed to write.",
         (_ASK_AGAIN, _REFUSE, _STOP),
     ),
+    EscalationKind.QUORUM: Guidance(
+        "Nobody could approve this request",
+        "Whether more people should have a vote, or the write should not happen.",
+        "Compare what the request needs with who is an operator of the job. It can still be decided meanwhile.",
+        (
+            Way(
+                Choice.CHECK_AGAIN,
+                "Count the approvers again",
+                "If enough people have a vote now, the run goes back to waiting for them.",
+            ),
+            _REFUSE,
+            _STOP,
+        ),
+    ),
     EscalationKind.REPEATED: Guidance(
         "The run keeps proposing what was refused",
         "Why the job does not accept the refusal.",

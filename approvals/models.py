@@ -1,25 +1,39 @@
 import uuid
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from django.db import models
 from django.db.models import Q
 
 from approvals.differences import Difference
 from approvals.proposal import Proposal, Stored
-from approvals.states import EscalationState, RequestState
+from approvals.requirement import Requirement
+from approvals.rules import Rules
+from approvals.states import EscalationState, RequestState, RulebookState
 from principals.models import Account
-from runs.models import Call, Run
+from runs.models import Call, Job, Run
 
 
 class Request(models.Model):
-    """A frozen proposal. Only its state ever changes: any other change is a new request."""
+    """A frozen proposal. Any change to that is a new request.
+
+    A batch's request has no call: people vote on it, and its items are claimed. An item is a request with a `place`.
+    """
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     run = models.ForeignKey(Run, models.PROTECT, related_name="requests")
-    call = models.ForeignKey(Call, models.PROTECT, related_name="requests", db_index=False)
+    call = models.ForeignKey(Call, models.PROTECT, null=True, related_name="requests", db_index=False)
     number = models.PositiveSmallIntegerField()
-    """Its place among its call's requests, from 1."""
+    """Among its call's requests, or its run's batch requests, from 1."""
+    follows = models.ForeignKey("self", models.PROTECT, null=True, related_name="sequels")
+    """The batch request whose stale or expired items this one asks about again."""
+    batch = models.ForeignKey("self", models.PROTECT, null=True, related_name="items", db_index=False)
+    """None while an item is a draft."""
+    place = models.PositiveIntegerField(null=True)
+    group = models.TextField(blank=True)
+    requires = models.TextField()
+    """What the rules ask of it. This only ever tightens."""
+    judged_under = models.CharField(max_length=32, blank=True)
     state = models.CharField(max_length=16, default=RequestState.PENDING)
     reason = models.TextField(blank=True)
     """Why it is in this state."""
@@ -33,9 +47,10 @@ class Request(models.Model):
 
     class Meta:
         indexes = [
-            models.Index(fields=["created_at", "id"], name="request_newest"),
-            models.Index(fields=["state", "created_at"], name="request_by_state"),
-            models.Index(fields=["decide_by"], condition=Q(state="pending"), name="request_soonest"),
+            models.Index(fields=["created_at", "id"], condition=Q(place=None), name="request_newest"),
+            models.Index(fields=["state", "created_at"], condition=Q(place=None), name="request_by_state"),
+            models.Index(fields=["decide_by"], condition=Q(state="pending", place=None), name="request_soonest"),
+            models.Index(fields=["batch", "place"], name="request_items"),
         ]
         constraints = [
             models.UniqueConstraint(fields=["call", "number"], name="requests_have_one_order"),
@@ -47,6 +62,22 @@ class Request(models.Model):
     @cached_property
     def proposal(self) -> Proposal:
         return Proposal.parse(self.text)
+
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement.parse(self.requires)
+
+    @property
+    def longest_validity(self) -> float:
+        return min(filter(None, [self.proposal.start_within, self.requirement.start_within]))
+
+    @property
+    def is_batch(self) -> bool:
+        return self.call_id is None
+
+    @property
+    def is_item(self) -> bool:
+        return self.place is not None
 
     def is_overdue(self, now: datetime) -> bool:
         """Past its deadline, whether or not anything has recorded that yet."""
@@ -61,6 +92,8 @@ class Request(models.Model):
 class Vote(models.Model):
     request = models.ForeignKey(Request, models.PROTECT, related_name="votes", db_index=False)
     voter = models.ForeignKey(Account, models.PROTECT, related_name="+")
+    standing = models.PositiveIntegerField()
+    """The voter's, when they voted."""
     digest = models.CharField(max_length=64)
     decision = models.CharField(max_length=16)
     narrow = models.TextField()
@@ -70,7 +103,78 @@ class Vote(models.Model):
     at = models.DateTimeField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["request", "voter"], name="one_person_one_seat")]
+        constraints = [
+            models.UniqueConstraint(fields=["request", "voter", "standing", "decision"], name="one_person_one_seat")
+        ]
+
+
+class Exclusion(models.Model):
+    """An item of a batch that a vote leaves out."""
+
+    vote = models.ForeignKey(Vote, models.PROTECT, related_name="exclusions")
+    item = models.ForeignKey(Request, models.PROTECT, related_name="exclusions")
+
+
+class Rulebook(models.Model):
+    """One version of one job's rules."""
+
+    job = models.ForeignKey(Job, models.PROTECT, related_name="rulebooks", db_index=False)
+    version = models.PositiveIntegerField()
+    state = models.CharField(max_length=16, default=RulebookState.PROPOSED)
+    text = models.TextField()
+    reason = models.TextField()
+    proposed_by = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+    """Signs its standing rules, which grant nothing once this person is no longer an owner."""
+    proposed_at = models.DateTimeField()
+    decided_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    decided_at = models.DateTimeField(null=True)
+    answer = models.TextField(blank=True)
+    """Why it was rejected."""
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["job", "version"], name="rules_have_one_order"),
+            models.UniqueConstraint(
+                fields=["job", "state"], condition=Q(state__in=["active", "proposed"]), name="one_rulebook_in_force"
+            ),
+        ]
+
+    @property
+    def content(self) -> Rules:
+        return _rules_in(self.text)
+
+    @property
+    def self_approved(self) -> bool:
+        return self.state != RulebookState.REJECTED and self.decided_by_id == self.proposed_by_id
+
+
+_rules_in = lru_cache(maxsize=256)(Rules.parse)
+
+
+class Allowance(models.Model):
+    """How much of a standing rule has been used."""
+
+    job = models.ForeignKey(Job, models.PROTECT, related_name="+", db_index=False)
+    rule = models.CharField(max_length=64)
+    count = models.PositiveIntegerField(default=0)
+    total = models.TextField(default="0")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["job", "rule"], name="a_rule_is_counted_once")]
+
+
+class Freeze(models.Model):
+    """A blank job or tool means all of them."""
+
+    job = models.CharField(max_length=100, blank=True)
+    tool = models.CharField(max_length=100, blank=True)
+    reason = models.TextField()
+    frozen_by = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
+    frozen_at = models.DateTimeField()
+    in_flight = models.TextField()
+    """The ids of the calls that had been claimed, and had no outcome, when it began."""
+    lifted_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    lifted_at = models.DateTimeField(null=True)
 
 
 class Grant(models.Model):
@@ -82,6 +186,12 @@ class Grant(models.Model):
     preview = models.TextField(blank=True)
     granted_at = models.DateTimeField()
     start_by = models.DateTimeField()
+    last_freeze = models.PositiveBigIntegerField()
+    """The number of the newest freeze when it was granted. Any later one voids it."""
+    rule = models.CharField(max_length=150, blank=True)
+    """The standing rule that granted it, if no person did."""
+    rule_key = models.CharField(max_length=64, blank=True)
+    rulebook = models.ForeignKey(Rulebook, models.PROTECT, null=True, related_name="+", db_index=False)
 
 
 class Findings(Stored, frozen=True):

@@ -59,6 +59,14 @@ class DryRun(Stored, frozen=True):
     """Whatever a preview hook returned that is not of the usual shape."""
 
 
+class Items(Stored, frozen=True):
+    """What a batch's request covers."""
+
+    count: int
+    digest: str
+    """Of its items' own digests, in order."""
+
+
 class Proposal(Stored, frozen=True):
     nonce: str
     """Gives each request its own digest, which cannot be guessed from its arguments."""
@@ -86,3 +94,8 @@ class Proposal(Stored, frozen=True):
     if_interrupted: str
     reads_back: bool
     done_when: str | None
+    sent_before: bool = False
+    """An attempt with this key was sent, and an owner said that it did not happen."""
+    group: str = ""
+    """Among a batch's items."""
+    items: Items | None = None

@@ -11,13 +11,14 @@ from narrows.problems import Forbidden, NotFound
 from principals.queries import self_approval
 from principals.roles import Right, Rights
 from runs.models import Call, Run
-from runs.queries import on_jobs, require, seen_by
+from runs.queries import on_jobs, open_calls, require, seen_by
 
 _REFUSALS = (RequestState.DENIED, RequestState.RETURNED, RequestState.REVOKED)
 
 
 def visible_requests(rights: Rights) -> QuerySet[Request]:
-    return Request.objects.filter(seen_by(rights, "run__")).select_related("run", "call", "grant")
+    """A batch counts as one: its items are reached through it."""
+    return Request.objects.filter(seen_by(rights, "run__"), place=None).select_related("run", "call", "grant")
 
 
 def visible_request(rights: Rights, request_id: UUID) -> Request:
@@ -39,14 +40,16 @@ def in_state(state: RequestState, now: datetime) -> Q:
 
 
 def latest_request(call: Call) -> Request | None:
-    request = call.requests.select_related("grant").order_by("-number").first()
+    request = call.requests.select_related("grant", "batch").order_by("-number").first()
     if request:
         request.call = call
     return request
 
 
 def previous_request(request: Request) -> Request | None:
-    """The request for the same call that this one replaced."""
+    """The request that this one replaced: for the same call, or for the same items of a batch."""
+    if request.is_batch:
+        return request.follows
     return Request.objects.get(call=request.call_id, number=request.number - 1) if request.number > 1 else None
 
 
@@ -146,3 +149,9 @@ def visible_escalation(rights: Rights, escalation_id: UUID) -> Escalation:
 
 def open_escalations(run_id: UUID) -> QuerySet[Escalation]:
     return Escalation.objects.filter(run=run_id, state=EscalationState.OPEN).order_by("created_at")
+
+
+def halting_escalations(run_id: UUID) -> QuerySet[Escalation]:
+    """The open ones, less those about an item of a batch that still has work to do."""
+    at_work = open_calls(run_id).filter(batch__isnull=False).values("batch")
+    return open_escalations(run_id).exclude(call__batch__in=at_work)

@@ -30,6 +30,13 @@ class Decision(StrEnum):
     REQUEST_CHANGES = "request_changes"
 
 
+class RulebookState(StrEnum):
+    PROPOSED = "proposed"
+    ACTIVE = "active"
+    REPLACED = "replaced"
+    REJECTED = "rejected"
+
+
 class EscalationState(StrEnum):
     OPEN = "open"
     RESOLVED = "resolved"
@@ -40,6 +47,7 @@ class EscalationKind(StrEnum):
     LATE_RECEIPT = "late_receipt"
     DRIFT = "drift"
     EXPIRY = "expiry"
+    QUORUM = "quorum"
     REPEATED = "repeated"
     READ_BACK = "read_back"
     CHECK = "check"

@@ -16,6 +16,7 @@ NARROWS_BROKER_URL = environment.url("BROKER_URL", "redis", "rediss") or "memory
 NARROWS_LEASE_SECONDS = environment.number("LEASE_SECONDS", 15, 0.5, 3_600)
 NARROWS_STALL_SECONDS = environment.number("STALL_SECONDS", 900, 1, 7 * 86_400)
 NARROWS_CONCURRENCY = int(environment.number("CONCURRENCY", 8, 1, 1_000))
+NARROWS_CONFIG = environment.config()
 NARROWS_URL = environment.url("URL", "http", "https").rstrip("/")
 
 

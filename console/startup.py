@@ -68,8 +68,11 @@ def catalog() -> "Catalog":
     """The jobs that this process was given."""
     from django.conf import settings
 
+    from approvals import invariants
     from engine.loading import load
 
+    # Read now, so that a mistake in them stops the process before it takes any work.
+    invariants.in_force()
     return load(settings.NARROWS_JOBS)
 
 

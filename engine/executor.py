@@ -2,30 +2,30 @@
 
 import logging
 import traceback
-from datetime import UTC, datetime
+
+from django.db.models import Q
 
 from approvals.actions import escalations
 from approvals.queries import open_escalations
-from approvals.states import EscalationKind
+from approvals.states import LIVE, EscalationKind
 from audit.queries import events
-from engine import bodies, gateway
+from engine import batching, bodies, gateway
 from engine.catalog import AnyJob, job_need
 from engine.replay import Replay
 from engine.stages import reading_back, recovering, verifying
-from engine.stops import Overrun, Stopping, Suspend, Woken
+from engine.stops import Overrun, Stopping, Suspend, Woken, soonest
 from engine.turn import Turn
 from narrows import Failed, Refused, codec, runtime
 from narrows.codec import Json
 from runs import queries
-from runs.actions import leases, lifecycle
+from runs.actions import calls, leases, lifecycle
 from runs.actions.leases import Stop
-from runs.models import Run
-from runs.states import IN_FLIGHT, ReadBack, RunState
+from runs.models import Call, Run
+from runs.states import IN_FLIGHT, CallState, ReadBack, RunState, Wait
 
 log = logging.getLogger(__name__)
 
 MOST_LOST_LEASES = 3
-_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 def take_turn(turn: Turn, most_lost_leases: int = MOST_LOST_LEASES) -> None:
@@ -48,21 +48,27 @@ class _Pass:
             if turn.run.lost_leases >= most_lost_leases:
                 _give_up(turn)
             self._drive_open_calls()
-            turn.require_running()
+            batching.halt_for_owner(turn)
             self._run_job()
         except Suspend as suspend:
             self._park(suspend.stop)
 
     def _drive_open_calls(self) -> None:
         """Before the replay, so that no job code runs between a grant and its effect."""
-        stops = []
-        for call in queries.open_calls(self._turn.run.id):
+        turn, stops = self._turn, []
+        open_calls = queries.open_calls(turn.run.id)
+        asking = turn.run.requests.filter(call=None, state__in=LIVE)
+        unfinished = Q(pk__in=open_calls.values("batch")) | Q(pk__in=asking.values("items__call__batch"))
+        for work in [*open_calls.filter(batch=None), *turn.run.batches.filter(unfinished)]:
             try:
-                gateway.drive(self._turn, call)
+                if isinstance(work, Call):
+                    gateway.drive(turn, work)
+                else:
+                    batching.drive(turn, work)
             except Suspend as suspend:
                 stops.append(suspend.stop)
         if stops:
-            raise Suspend(min(stops, key=lambda stop: stop.until or _NEVER))
+            raise Suspend(soonest(stops))
 
     def _run_job(self) -> None:
         turn, job = self._turn, self._turn.job
@@ -81,11 +87,16 @@ class _Pass:
         if job.check:
             # Decoded afresh: the job may have changed the objects that it was given.
             verifying.verify(turn, job, job.check, job.parameters.decode(arguments))
+        elif job.accepted_by:
+            with turn.deciding() as change:
+                if change.run.acceptor != job.accepted_by:
+                    lifecycle.ask_acceptance(change, job.accepted_by)
+            raise Suspend(Stop(Wait.ACCEPTANCE, f"Waiting for {job.accepted_by} to accept its work."))
         else:
             self._finish(RunState.UNVERIFIED, _NO_CHECK)
 
     def _replay_job(self, job: AnyJob, values: dict[str, object]) -> bool:
-        """Whether the job returned and has a check still to pass."""
+        """Whether the job returned and has still to be verified or accepted."""
         replay = self._replay = Replay(self._turn, job)
         try:
             error, result = _call(job, replay, values)
@@ -101,11 +112,11 @@ class _Pass:
         else:
             with self._turn.deciding() as change:
                 lifecycle.store_result(change, result)
-                if job.check is None:
+                if job.done_means is None:
                     lifecycle.finish(change, RunState.UNVERIFIED, _NO_CHECK)
                     leases.release_finished(change)
             self._replay = None
-        return error is None and job.check is not None
+        return error is None and job.done_means is not None
 
     def _finish(self, state: RunState, reason: str, **facts: Json) -> None:
         with self._turn.deciding() as change:
@@ -166,6 +177,8 @@ def _give_up(turn: Turn) -> None:
                     recovering.escalate(change, turn, call, why)
             elif call.read_back == ReadBack.PENDING:
                 reading_back.fail(change, call, why)
+            elif call.ruled_out and call.state != CallState.WAITING:
+                calls.let_go(change, call, why)
         if turn.running:
             summary = f"This run lost its worker {lost} times in a row."
             known = [why, "The last time, it was the only run that the worker was given."]

@@ -13,6 +13,7 @@ from typing import Any
 
 from approvals.actions import requests
 from approvals.models import Request
+from approvals.queries import open_escalations
 from engine import faults
 from engine.catalog import AnyJob, AnyWrite
 from engine.stages import (
@@ -21,13 +22,14 @@ from engine.stages import (
     claiming,
     finalizing,
     grounding,
+    looking_up,
     reading,
     reading_back,
     recovering,
     sending,
 )
 from engine.stages.drift import Objection
-from engine.stops import Woken
+from engine.stops import Suspend, Woken
 from engine.turn import Turn
 from narrows import Failed, Prepared, ReadTool, codec, errors, limits
 from runs.models import Call, Step
@@ -55,22 +57,31 @@ def read(
     return step
 
 
-def write(turn: Turn, job: AnyJob, tool: AnyWrite, prepared: Prepared[Any], position: int, phase: str) -> Call:
-    call = Call(run_id=turn.run.id, position=position, phase=phase, tool=tool.name, kind=tool.kind)
+def admit(
+    job: AnyJob, record: grounding.Record, prepared: Prepared[Any], position: int, phase: str, *, in_batch: bool = False
+) -> tuple[Call, Failed | None]:
+    """A write as a call that is not stored yet, with the reason if it cannot be proposed."""
+    tool = prepared.tool
+    call = Call(run_id=record.run_id, position=position, phase=phase, tool=tool.name, kind=tool.kind)
     call.given_digest = admitting.given_digest(prepared)
     try:
         arguments = admitting.validate(prepared)
         call.arguments = codec.dumps(arguments)
-        call.target, call.once = admitting.names(tool, arguments)
         admitting.authorize(job, tool)
-        call.grounds = grounding.resolve(turn.run.id, job, prepared.grounds).text()
+        call.target, call.once = admitting.names(job.writes[tool.name], arguments)
+        call.grounds = record.resolve(prepared.grounds, recent_by_default=not in_batch).text()
     except Failed as failure:
         call.arguments = call.arguments or codec.dumps(_given(prepared))
-        while call.state == CallState.WAITING:
-            turn.require_running()
-            with suppress(Woken):
-                asking.refuse(turn, call, getattr(errors, reading.public_name(failure))(failure.reason))
-        return call
+        return call, getattr(errors, reading.public_name(failure))(failure.reason)
+    return call, None
+
+
+def write(turn: Turn, job: AnyJob, prepared: Prepared[Any], position: int, phase: str) -> Call:
+    call, failure = admit(job, grounding.Record(turn.run.id, job), prepared, position, phase)
+    while failure and call.state == CallState.WAITING:
+        turn.require_running()
+        with suppress(Woken):
+            asking.refuse(turn, call, failure)
     return drive(turn, call)
 
 
@@ -80,6 +91,8 @@ def drive(turn: Turn, call: Call) -> Call:
         with suppress(Woken):
             if call.state == CallState.WAITING:
                 turn.require_running()
+                if call.batch_id and open_escalations(call.run_id).filter(call=call).exists():
+                    raise Suspend
                 if request := asking.granted(turn, call):
                     _first_send(turn, call, request)
             elif call.state in IN_FLIGHT:
@@ -87,6 +100,9 @@ def drive(turn: Turn, call: Call) -> Call:
                     _send_again(turn, call, *again)
             elif call.read_back == ReadBack.PENDING:
                 reading_back.read_back(turn, call)
+            elif call.ruled_out:
+                asking.hold_until_retry(call)
+                looking_up.last_look(turn, call)
             else:
                 if call.state == CallState.APPLIED:
                     faults.reach(faults.Point.AFTER_READ_BACK, call.tool)
@@ -105,7 +121,8 @@ def _first_send(turn: Turn, call: Call, request: Request) -> None:
             _execute(turn, call, request, tool, None)
         except Objection as objection:
             with turn.deciding() as change:
-                requests.make_stale(change, request, objection.why, objection.changes, objection.reaction)
+                requests.make_stale(change, request, objection.why, objection.changes)
+                requests.react_to_change(change, call, objection.why, objection.changes, objection.reaction)
 
 
 def _send_again(turn: Turn, call: Call, request: Request, tool: AnyWrite, not_after: datetime | None) -> None:

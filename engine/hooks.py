@@ -11,6 +11,7 @@ from engine.catalog import AnyJob, AnyWrite
 from engine.live import HOOK_SECONDS, Live
 from narrows import CurrentCall, Failed, ReadTool, codec, limits
 from narrows.codec import Arguments, Json
+from narrows.hooks import Template
 from narrows.tools import HookName
 
 _SUMMARY_CHARACTERS = 300
@@ -31,15 +32,11 @@ class Hooks:
         self.reads = self._live.reads
 
     def summary(self, arguments: Arguments, target: str) -> str:
-        tool = self._tool
-        if tool.terms.summary is None:
-            text = f"{tool.name.replace('_', ' ').strip().capitalize()}: {target}"
-        else:
-            try:
-                text = tool.terms.summary.render(tool.parameters.decode(arguments))
-            except Exception as error:
-                raise HookFailed("summary", codec.describe(error)) from None
-        return codec.shorten(text, _SUMMARY_CHARACTERS)
+        plain = f"{self._tool.name.replace('_', ' ').strip().capitalize()}: {target}"
+        return self._label("summary", self._tool.terms.summary, arguments, plain)
+
+    def group(self, arguments: Arguments) -> str:
+        return self._label("group", self._tool.terms.group, arguments, self._tool.name) or self._tool.name
 
     def facts(self, arguments: Arguments) -> Arguments:
         if "watch" not in self._tool.hooks:
@@ -78,6 +75,13 @@ class Hooks:
 
         if "credentials" in self._tool.hooks:
             self._run("credentials", arguments, keep, call=call)
+
+    def _label(self, option: str, template: Template | None, arguments: Arguments, plain: str) -> str:
+        try:
+            text = template.render(self._tool.parameters.decode(arguments)) if template else plain
+        except Exception as error:
+            raise HookFailed(option, codec.describe(error)) from None
+        return codec.shorten(text, _SUMMARY_CHARACTERS)
 
     def _run(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from audit import clock
@@ -9,7 +10,8 @@ from engine import bodies
 from engine.bodies import Outcome, Setting
 from engine.catalog import AnyJob, AnyWrite
 from engine.stages import admitting
-from narrows import Applied, CurrentCall, Failed, NotAllowed, Prepared, ReadTool, Signal, codec
+from narrows import Applied, CurrentCall, Failed, NarrowsError, NotAllowed, Prepared, ReadTool, Signal, codec
+from narrows.calls import Grounds
 from narrows.codec import Arguments, Json
 from narrows.hooks import Hook
 from narrows.steps import Invocation
@@ -75,6 +77,15 @@ class Live:
 
     def phase(self, invocation: Invocation) -> Any:
         raise self._refusal(f"The phase {invocation.name}")
+
+    def batch(self, items: Sequence[Prepared[Any]], grounds: Grounds) -> list[Applied[Any] | NarrowsError]:
+        raise self._refusal("batch()")
+
+    def coverage(self, report: dict[str, Json]) -> None:
+        raise self._refusal("coverage()")
+
+    def spent(self, usd: Decimal, on: str) -> None:
+        raise self._refusal("spent()")
 
     def remaining(self, work: str) -> None:
         raise self._refusal("remaining()")

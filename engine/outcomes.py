@@ -5,9 +5,9 @@ from uuid import UUID
 
 from pydantic import TypeAdapter
 
-from engine.catalog import AnyWrite
 from narrows import Applied, NarrowsError, Withheld, codec, errors, scope
 from narrows.codec import Json
+from narrows.tools import Tool
 from runs.models import Call, Step
 from runs.states import CallState, StepState
 
@@ -19,7 +19,7 @@ def of_step(step: Step, declared: TypeAdapter[Any]) -> Any:
     return codec.restore(declared, facts["result"])
 
 
-def of_call(call: Call, tool: AnyWrite) -> Applied[Any]:
+def of_call(call: Call, tool: Tool[Any, Any]) -> Applied[Any]:
     # The error wins even if a late receipt has since made the call applied: the job has acted on it.
     if call.error:
         error: NarrowsError = getattr(errors, call.error)(call.reason)
@@ -27,7 +27,14 @@ def of_call(call: Call, tool: AnyWrite) -> Applied[Any]:
     return _applied(call, tool)
 
 
-def all_applied(run_id: UUID, tool: AnyWrite, *, before: int | None = None) -> list[Applied[Any]]:
+def of_item(call: Call, tool: Tool[Any, Any]) -> Applied[Any] | NarrowsError:
+    try:
+        return of_call(call, tool)
+    except NarrowsError as error:
+        return error
+
+
+def all_applied(run_id: UUID, tool: Tool[Any, Any], *, before: int | None = None) -> list[Applied[Any]]:
     calls = Call.objects.filter(run=run_id, tool=tool.name, state=CallState.APPLIED).order_by("position")
     if before is not None:
         calls = calls.filter(position__lt=before, error="")
@@ -42,7 +49,7 @@ def narrowed(call: Call) -> dict[str, tuple[Json, Json]]:
     return {name: (asked[name], ran[name]) for name in scope.changed(asked, ran) if name in asked}
 
 
-def _applied(call: Call, tool: AnyWrite) -> Applied[Any]:
+def _applied(call: Call, tool: Tool[Any, Any]) -> Applied[Any]:
     attempt = call.applied_attempt
     if attempt is None:
         raise ValueError(f"Call {call.id} is {call.state}, and has no outcome yet.")

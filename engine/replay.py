@@ -2,9 +2,10 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, NoReturn
 
 from pydantic import TypeAdapter
@@ -12,12 +13,13 @@ from pydantic import TypeAdapter
 from approvals.actions import escalations
 from approvals.differences import between
 from approvals.states import EscalationKind
-from engine import gateway, outcomes, stepping
+from engine import batching, gateway, outcomes, stepping
 from engine.catalog import AnyJob, AnyWrite
 from engine.stages import admitting
 from engine.stops import Interrupted, Overrun, Stopping, Suspend
 from engine.turn import Turn
-from narrows import Applied, Failed, NotAllowed, Prepared, ReadTool, Signal, WriteTool, codec, limits
+from narrows import Applied, Failed, NarrowsError, NotAllowed, Prepared, ReadTool, Signal, WriteTool, codec, limits
+from narrows.calls import Grounds
 from narrows.codec import Json
 from narrows.steps import Invocation
 from runs.models import Call, Step
@@ -32,10 +34,10 @@ class _Frame:
 
     def __init__(self, turn: Turn, key: str, label: str) -> None:
         self.key, self.label = key, label
-        self.seen: Counter[tuple[str, str, str]] = Counter()
+        self.seen: Counter[tuple[str, str, str, int]] = Counter()
         self.count = 0
         steps = Step.objects.filter(run=turn.run.id, phase=key).select_related("payload")
-        self.recorded = {(step.kind, step.name, step.digest, step.occurrence): step for step in steps}
+        self.recorded = {(s.kind, s.name, s.digest, s.writes_before, s.occurrence): s for s in steps}
 
     def count_one(self) -> None:
         self.count += 1
@@ -74,14 +76,39 @@ class Replay:
         with self._engine():
             self._frames[-1].count_one()
             if self._position < self._recorded_writes:
-                call = self._recorded_call(prepared)
+                call = self._recorded_call(prepared, None)
             else:
                 self._turn.require_running()
-                call = gateway.write(self._turn, self._job, tool, prepared, self._position, self._frames[-1].label)
+                call = gateway.write(self._turn, self._job, prepared, self._position, self._frames[-1].label)
                 # Settling it may have escalated the run, or found it cancelled.
                 self._turn.require_running()
             self._position += 1
         return outcomes.of_call(call, tool)
+
+    def batch(self, items: Sequence[Prepared[Any]], grounds: Grounds) -> list[Applied[Any] | NarrowsError]:
+        with self._engine():
+            self._frames[-1].count_one()
+            if self._position >= self._recorded_writes:
+                self._turn.require_running()
+                batching.write(self._turn, self._job, items, grounds, self._position, self._frames[-1].label)
+                self._recorded_writes = self._position + len(items)
+            span, found = (self._position, len(items)), []
+            for item in items:
+                found.append(outcomes.of_item(self._recorded_call(item, span), item.tool))
+                self._position += 1
+            return found
+
+    def coverage(self, report: dict[str, Json]) -> None:
+        with self._engine():
+            step = self._find(StepKind.COVERAGE, "coverage", admitting.step_digest(report))
+            if step.state == StepState.PENDING:
+                stepping.note_coverage(self._turn, step, report)
+
+    def spent(self, usd: Decimal, on: str) -> None:
+        with self._engine():
+            step = self._find(StepKind.COST, "spent", admitting.step_digest([str(usd), on]))
+            if step.state == StepState.PENDING:
+                stepping.note_cost(self._turn, step, usd, on)
 
     def applied(self, tool: AnyWrite) -> list[Applied[Any]]:
         with self._engine():
@@ -155,14 +182,16 @@ class Replay:
         """The recorded step, or a new pending one that is not stored yet."""
         frame = self._frames[-1]
         frame.count_one()
-        occurrence = frame.seen[kind, name, digest]
-        frame.seen[kind, name, digest] += 1
-        step = frame.recorded.pop((kind, name, digest, occurrence), None) or Step(
+        writes_before = self._position if kind is StepKind.READ else 0
+        occurrence = frame.seen[kind, name, digest, writes_before]
+        frame.seen[kind, name, digest, writes_before] += 1
+        step = frame.recorded.pop((kind, name, digest, writes_before, occurrence), None) or Step(
             run_id=self._turn.run.id,
             phase=frame.key,
             kind=kind,
             name=name,
             digest=digest,
+            writes_before=writes_before,
             occurrence=occurrence,
             state=StepState.PENDING,
         )
@@ -181,7 +210,7 @@ class Replay:
         finally:
             self._frames.pop()
         with self._engine():
-            consumed = Counter(f"{kind} {name}" for kind, name, _ in frame.seen.elements())
+            consumed = Counter(f"{kind} {name}" for kind, name, *_ in frame.seen.elements())
             record: dict[str, Json] = {
                 "phase": frame.label,
                 "consumed": dict(consumed),
@@ -198,10 +227,13 @@ class Replay:
                 self._diverge(f"The phase {step.name} has writes, and now comes at another place in the job.")
             self._position = after
 
-    def _recorded_call(self, prepared: Prepared[Any]) -> Call:
+    def _recorded_call(self, prepared: Prepared[Any], batch: tuple[int, int] | None) -> Call:
+        """`batch` is the first position and the size of the batch that the job now makes it in."""
         call, name = self._next_call(), prepared.tool.name
         if call.tool != name:
             self._diverge(f"Write {call.position + 1} of this run was {call.tool}, and the job now calls {name}.")
+        if batch != (call.batch and (call.batch.first, call.batch.size)):
+            self._diverge(f"Write {call.position + 1} of this run is no longer in the batch that it was recorded in.")
         if call.given_digest != admitting.given_digest(prepared):
             try:
                 arguments: Json = admitting.validate(prepared)
@@ -215,7 +247,8 @@ class Replay:
     def _next_call(self) -> Call:
         if self._position not in self._calls:
             ahead = Call.objects.filter(run=self._turn.run.id, position__gte=self._position)
-            page = ahead.select_related("applied_attempt").order_by("position")[:_CALLS_AT_A_TIME]
+            page = ahead.select_related("applied_attempt", "batch").defer("grounds", "batch__grounds")
+            page = page.order_by("position")[:_CALLS_AT_A_TIME]
             self._calls = {call.position: call for call in page}
         return self._calls[self._position]
 

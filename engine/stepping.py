@@ -1,6 +1,7 @@
 """Carrying out the steps that are not tool calls: plain steps, phases, time and signals."""
 
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 from engine import bodies
@@ -13,7 +14,7 @@ from narrows import Failed, Signal, codec, durations, limits, runtime
 from narrows.codec import Json
 from narrows.parameters import explain
 from narrows.steps import Invocation
-from runs.actions import steps
+from runs.actions import lifecycle, steps
 from runs.actions.leases import Stop
 from runs.models import Step
 from runs.states import StepState, Wait
@@ -40,6 +41,17 @@ def finish_phase(turn: Turn, step: Step, invocation: Invocation, result: object,
 def note_time(turn: Turn, step: Step) -> None:
     with turn.changing() as change:
         steps.record(change, step, StepState.DONE, result=change.now.isoformat())
+
+
+def note_coverage(turn: Turn, step: Step, report: dict[str, Json]) -> None:
+    with turn.changing() as change:
+        steps.record(change, step, StepState.DONE, result=report)
+
+
+def note_cost(turn: Turn, step: Step, usd: Decimal, on: str) -> None:
+    with turn.changing() as change:
+        steps.record(change, step, StepState.DONE, result=str(usd), on=on)
+        lifecycle.add_cost(change, usd)
 
 
 def sleep(turn: Turn, step: Step, seconds: float) -> None:

@@ -3,6 +3,9 @@
 They derive from BaseException so that `except Exception` in job code does not swallow them.
 """
 
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
 from runs.actions.leases import Stop
 
 
@@ -32,3 +35,7 @@ class LeaseLost(Interrupted):
 
 class Woken(Exception):
     """Something changed the run after the worker last looked, so its decision must be made again."""
+
+
+def soonest(stops: Iterable[Stop]) -> Stop:
+    return min(stops, key=lambda stop: stop.until or datetime.max.replace(tzinfo=UTC))

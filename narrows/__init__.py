@@ -1,5 +1,6 @@
 """Narrows: jobs that stop at every write until a person has seen it and granted it."""
 
+from narrows.batches import batch, coverage
 from narrows.calls import Applied, CurrentCall, Evidence, Prepared, Preview, Withheld
 from narrows.errors import (
     DefinitionError,
@@ -20,7 +21,7 @@ from narrows.errors import (
 from narrows.jobs import Job, job
 from narrows.narrowing import Higher, Lower, Ordered, Subset, Superset, Toward
 from narrows.runtime import current_call
-from narrows.steps import Signal, now, phase, remaining, sleep, step
+from narrows.steps import Signal, now, phase, remaining, sleep, spent, step
 from narrows.tools import Idempotent, ReadTool, WriteTool, tool
 
 __all__ = [
@@ -55,12 +56,15 @@ __all__ = [
     "Toward",
     "Withheld",
     "WriteTool",
+    "batch",
+    "coverage",
     "current_call",
     "job",
     "now",
     "phase",
     "remaining",
     "sleep",
+    "spent",
     "step",
     "tool",
 ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from threading import Event
@@ -30,6 +30,19 @@ class Grounds:
     explanation: str = ""
     evidence: Sequence[object] | None = None
     unchanged: Sequence[Prepared[Any]] = ()
+
+    @classmethod
+    def of(
+        cls,
+        explanation: str,
+        evidence: Iterable[object] | Mapping[str, object] | None,
+        unchanged: Sequence[Prepared[Any]] = (),
+    ) -> Grounds:
+        if isinstance(evidence, Mapping):
+            evidence = [Evidence(str(title), value) for title, value in evidence.items()]
+        elif isinstance(evidence, str):
+            evidence = [evidence]
+        return cls(str(explanation), None if evidence is None else tuple(evidence), unchanged)
 
 
 @dataclass(frozen=True)

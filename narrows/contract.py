@@ -33,6 +33,12 @@ def of(job: Job[Any, Any], tool: WriteTool[Any, Any]) -> list[Answer]:
     ]
 
 
+def unlisted(job: Job[Any, Any]) -> list[str]:
+    """The tools that the job's source names and its `tools=` does not. A call of one would fail."""
+    named = (used for _, used in _uses(job.body, "", set()) if isinstance(used, Tool))
+    return sorted({used.name for used in named if job.tools.get(used.name) is not used})
+
+
 def if_interrupted(tool: WriteTool[Any, Any]) -> str:
     window = tool.terms.idempotent_for
     ways = ["looked up by its key"] if "lookup" in tool.hooks else []
@@ -167,5 +173,5 @@ def _escalations(job: Job[Any, Any], tool: WriteTool[Any, Any]) -> tuple[str, st
     return (
         f"To {job.owner or 'every holder of the owner role'}: {', '.join(causes)}.",
         None if job.owner else "The job names no owner. Give it owner=.",
-        None if job.check else f"Its runs can only end unverified. Add @{job.name}.done_when.",
+        None if job.done_means else f"Its runs can only end unverified. Add @{job.name}.done_when.",
     )

@@ -34,17 +34,24 @@ class Check:
 
 class Job(Generic[P, R]):
     def __init__(
-        self, body: Callable[P, R], tools: Iterable[Tool[Any, Any]], owner: str | None, name: str | None
+        self,
+        body: Callable[P, R],
+        tools: Iterable[Tool[Any, Any]],
+        owner: str | None,
+        name: str | None,
+        accepted_by: str | None,
     ) -> None:
         if inspect.iscoroutinefunction(body):
             raise ValueError("A job is synchronous. Remove async; its tools may stay async.")
-        if owner is not None and (not isinstance(owner, str) or not 0 < len(owner) <= 150):
-            raise ValueError(f"owner= must name a person or a group, not {owner!r}.")
+        for option, named in (("owner", owner), ("accepted_by", accepted_by)):
+            if named is not None and (not isinstance(named, str) or not 0 < len(named) <= 150):
+                raise ValueError(f"{option}= must name a person or a group, not {named!r}.")
         self.body = body
         self.name = definitions.checked_name(body.__name__ if name is None else name)
         self.place = definitions.place(body)
         self.description = definitions.description(body)
         self.owner = owner or ""
+        self.accepted_by = accepted_by or ""
         self.parameters = Parameters(body)
         self.result = result_adapter(body)
         self.tools = _by_name(tools)
@@ -59,6 +66,12 @@ class Job(Generic[P, R]):
             f"The job {self.name} cannot be called like a function. Start it from the console or the API; "
             "in a test, use narrows.testing."
         )
+
+    @property
+    def done_means(self) -> str | None:
+        if self.accepted_by:
+            return f"Its work is accepted by {self.accepted_by}"
+        return self.check.description if self.check else None
 
     @property
     def writes(self) -> dict[str, WriteTool[Any, Any]]:
@@ -85,6 +98,8 @@ class Job(Generic[P, R]):
             with definitions.declaring(f"done_when check of {self.name},", function):
                 if self.check:
                     raise ValueError(f"{self.name} already has a check. Keep one.")
+                if self.accepted_by:
+                    raise ValueError(f"{self.name} has accepted_by=. A job is verified or accepted: keep one.")
                 self.check = Check(
                     Hook(function, self.parameters),
                     durations.seconds(within, "within="),
@@ -109,7 +124,11 @@ class Job(Generic[P, R]):
 def job(body: Callable[P, R], /) -> Job[P, R]: ...
 @overload
 def job(
-    *, tools: Iterable[Tool[Any, Any]] = (), owner: str | None = None, name: str | None = None
+    *,
+    tools: Iterable[Tool[Any, Any]] = (),
+    owner: str | None = None,
+    name: str | None = None,
+    accepted_by: str | None = None,
 ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
 def job(
     body: Any = None,
@@ -118,12 +137,13 @@ def job(
     tools: Iterable[Tool[Any, Any]] = (),
     owner: str | None = None,
     name: str | None = None,
+    accepted_by: str | None = None,
 ) -> Any:
     """Declares a job, the tools that it may call, and the person or group who settles what is unclear."""
 
     def declare(body: Callable[..., Any]) -> Job[Any, Any]:
         with definitions.declaring("job", body):
-            return Job(body, tools, owner, name)
+            return Job(body, tools, owner, name, accepted_by)
 
     return declare if body is None else declare(body)
 

@@ -12,6 +12,8 @@ class Limits:
     result_bytes: int = 1024 * 1024
     evidence_bytes: int = 64 * 1024
     steps_per_phase: int = 10_000
+    batch_items: int = 10_000
+    batch_characters: int = 32 * 1024 * 1024
     target_characters: int = 500
     reason_characters: int = 10_000
     body_bytes: int = 8 * 1024 * 1024

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Protocol
 
-from narrows.errors import NotAllowed
+from narrows.errors import NarrowsError, NotAllowed
 
 if TYPE_CHECKING:
-    from narrows.calls import Applied, CurrentCall, Prepared
+    from narrows.calls import Applied, CurrentCall, Grounds, Prepared
+    from narrows.codec import Json
     from narrows.steps import Invocation, Signal
     from narrows.tools import WriteTool
 
 
 class Runtime(Protocol):
     def call(self, prepared: Prepared[Any]) -> Any: ...
+    def batch(self, items: Sequence[Prepared[Any]], grounds: Grounds) -> list[Applied[Any] | NarrowsError]: ...
+    def coverage(self, report: dict[str, Json]) -> None: ...
+    def spent(self, usd: Decimal, on: str) -> None: ...
     def applied(self, tool: WriteTool[Any, Any]) -> list[Applied[Any]]: ...
     def step(self, invocation: Invocation) -> Any: ...
     def phase(self, invocation: Invocation) -> Any: ...

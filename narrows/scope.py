@@ -6,13 +6,15 @@ Pure, and on stored data alone, so that it gives the same answer in a process th
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import reduce
+from operator import and_
 from typing import Literal, TypeAlias
 
 from pydantic import BaseModel
 
-from narrows.codec import Arguments, Json, canonical, shorten, storable
+from narrows.codec import Arguments, Json, canonical, loads, shorten, storable
 
 Number: TypeAlias = Literal["integer", "float", "decimal"]
 
@@ -66,6 +68,19 @@ def narrow(proposed: Arguments, scopes: Mapping[str, Scope], choices: Mapping[st
     return final
 
 
+def intersect(proposed: Arguments, scopes: Mapping[str, Scope], votes: Iterable[Mapping[str, Json]]) -> Arguments:
+    """The widest call that every vote allows, whatever their order."""
+    allowed = [narrow(proposed, scopes, choices) for choices in votes]
+    final = dict(proposed)
+    for name in proposed:
+        chosen = {canonical(each[name]): each[name] for each in allowed if name in changed(proposed, each)}
+        if chosen:
+            final[name] = _narrowest(scopes[name], proposed[name], [chosen[key] for key in sorted(chosen)])
+            if final[name] == []:
+                raise NotNarrower(name, "would have no item left that every approver allows.")
+    return final
+
+
 def changed(proposed: Arguments, final: Arguments) -> list[str]:
     return [name for name in final if name not in proposed or canonical(final[name]) != canonical(proposed[name])]
 
@@ -97,6 +112,21 @@ def _choose(scope: Scope, proposed: Json, choice: Json) -> Json:
     return proposed if Decimal(str(value)) == Decimal(str(proposed)) else value
 
 
+def _narrowest(scope: Scope, proposed: Json, chosen: list[Json]) -> Json:
+    if scope.rule == "subset":
+        shared = reduce(and_, (Counter(map(canonical, _items(each))) for each in chosen))
+        return _subset(_items(proposed), [loads(item) for item in shared.elements()])
+    if scope.rule == "superset":
+        added = {canonical(item): item for each in chosen[1:] for item in _items(each)}
+        had = set(map(canonical, _items(chosen[0])))
+        return [*_items(chosen[0]), *(item for key, item in added.items() if key not in had)]
+    if scope.rule == "ordered":
+        return min(chosen, key=lambda each: [*map(canonical, scope.members)].index(canonical(each)))
+    # Every choice lies on one side of the proposal, so the narrowest is the furthest from it.
+    furthest = max if Decimal(str(chosen[0])) > Decimal(str(proposed)) else min
+    return furthest(chosen, key=lambda each: Decimal(str(each)))
+
+
 def _subset(proposed: list[Json], chosen: list[Json]) -> Json:
     """Keeps the proposed order: a different order could be a different operation."""
     wanted = Counter(map(canonical, chosen))
@@ -106,8 +136,9 @@ def _subset(proposed: list[Json], chosen: list[Json]) -> Json:
             wanted[key] -= 1
             kept.append(item)
     for item in chosen:
-        if wanted[canonical(item)]:
-            raise ValueError(f"can only keep items that were proposed, and {_show(item)} is one too many.")
+        if wanted[key := canonical(item)]:
+            fault = "is there too often" if key in map(canonical, proposed) else "was not"
+            raise ValueError(f"can only keep items that were proposed, and {_show(item)} {fault}.")
     return kept
 
 

@@ -5,13 +5,14 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from pydantic import TypeAdapter
 
 from narrows import codec, definitions, durations, runtime
 from narrows.durations import Duration
-from narrows.errors import DefinitionError
+from narrows.errors import DefinitionError, InvalidArguments
 from narrows.parameters import adapter_for, result_adapter
 
 P = ParamSpec("P")
@@ -63,6 +64,17 @@ def _recorded(kind: str, function: Callable[P, R]) -> Callable[P, R]:
 def remaining(work: str) -> None:
     """Says what is left to do. It goes into the resume record of this phase, and of any stop."""
     runtime.current("remaining()").remaining(codec.shorten(codec.clean(str(work)), 1_000))
+
+
+def spent(usd: Decimal | float | str, on: str = "") -> None:
+    """Adds to the run's cost, in US dollars. It is recorded, so a replay does not add it again."""
+    try:
+        valid = 0 <= (amount := Decimal(str(usd))) < 10**9
+    except ArithmeticError:
+        valid = False
+    if not valid:
+        raise InvalidArguments(f"spent() takes an amount from 0 to a billion, not {usd!r}.")
+    runtime.current("spent()").spent(amount, codec.shorten(codec.clean(str(on)), 200))
 
 
 def now() -> datetime:

@@ -27,6 +27,7 @@ class Idempotent:
 class WriteOptions(TypedDict, total=False):
     target: Required[str | Callable[..., str]]
     summary: str | Callable[..., str] | None
+    group: str | Callable[..., str] | None
     retry: Idempotent | None
     timeout: Duration
     once: str | Callable[..., str] | None
@@ -43,6 +44,7 @@ class Terms:
         summary, once, retry = options.get("summary"), options.get("once"), options.get("retry")
         self.target = Template("target", options["target"], parameters)
         self.summary = None if summary is None else Template("summary", summary, parameters)
+        self.group = None if (group := options.get("group")) is None else Template("group", group, parameters)
         self.once = None if once is None else Template("once", once, parameters)
         if retry is not None and not isinstance(retry, Idempotent):
             raise ValueError(f"retry= must be Idempotent(window=…), not {retry!r}. Nothing else is safe.")
@@ -67,7 +69,7 @@ class Terms:
         return target, _name("once", self.once, values) if self.once else ""
 
     def pinned(self) -> codec.Json:
-        templates = [template and template.source for template in (self.target, self.summary, self.once)]
+        templates = [template and template.source for template in (self.target, self.summary, self.group, self.once)]
         narrowings = {name: repr(declared) for name, declared in self.narrowings.items()}
         windows = [self.idempotent_for, self.decide_within, self.start_within]
         return codec.storable([templates, narrowings, windows, self.version, self.risk, self.identity])

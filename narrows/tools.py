@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from narrows import codec, definitions, durations, runtime
-from narrows.calls import Applied, Evidence, Grounds, Prepared
+from narrows.calls import Applied, Grounds, Prepared
 from narrows.errors import DefinitionError, InvalidArguments
 from narrows.hooks import Hook
 from narrows.parameters import Parameters, result_adapter
@@ -86,11 +86,7 @@ class WriteTool(Tool[P, R]):
         pins = tuple(unchanged)
         if not all(isinstance(pin, Prepared) and pin.tool.kind == "read" for pin in pins):
             raise InvalidArguments("unchanged= takes prepared reads, such as [account.prepare(id=7)].")
-        if isinstance(evidence, Mapping):
-            evidence = [Evidence(str(title), value) for title, value in evidence.items()]
-        elif isinstance(evidence, str):
-            evidence = [evidence]
-        return Explained(self, Grounds(str(explanation), None if evidence is None else tuple(evidence), pins))
+        return Explained(self, Grounds.of(explanation, evidence, pins))
 
     def applied(self) -> list[Applied[R]]:
         """This run's applied calls of this tool, oldest first."""

@@ -8,7 +8,7 @@ from django.contrib.auth import password_validation
 from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group
 from django.core.exceptions import ValidationError
-from django.db.models import Model
+from django.db.models import F, Model
 from guardian.shortcuts import assign_perm, remove_perm
 
 from audit.actions import Chain, changing_system
@@ -77,6 +77,8 @@ def withdraw(
                 on_jobs = account.userobjectpermission_set
                 on_jobs.filter(permission__codename=role).delete()
         account.groups.remove(*Group.objects.filter(name__in=groups))
+        if Role.OPERATOR in roles or groups:
+            _void_votes(account)
         chain.record("account.withdrawn", account.username, **_holdings(roles, jobs, groups))
 
 
@@ -92,6 +94,8 @@ def set_active(actor: str, account: Account, active: bool) -> None:
     with changing_system(actor) as chain:
         account.is_active = active
         account.save(update_fields=["is_active"])
+        if not active:
+            _void_votes(account)
         chain.record("account.enabled" if active else "account.disabled", account.username)
         _end_self_approval_in_company(chain)
 
@@ -191,6 +195,10 @@ def _grant(
     account.groups.add(*(Group.objects.get_or_create(name=_checked(name))[0] for name in groups))
     chain.record("account.granted", account.username, **_holdings(roles, jobs, groups))
     _end_self_approval_in_company(chain)
+
+
+def _void_votes(account: Account) -> None:
+    Account.objects.filter(pk=account.pk).update(standing=F("standing") + 1)
 
 
 def _holdings(roles: Collection[Role], jobs: Sequence[Model], groups: Collection[str]) -> dict[str, object]:

@@ -16,6 +16,8 @@ class Account(AbstractBaseUser, PermissionsMixin):
     username = models.CharField(max_length=150, unique=True)
     is_agent = models.BooleanField(default=False)
     is_active = models.BooleanField(default=True)
+    standing = models.PositiveIntegerField(default=0)
+    """Raised when it loses the right to vote or a group. A vote counts only while this is unchanged."""
 
     USERNAME_FIELD = "username"
 

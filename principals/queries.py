@@ -36,7 +36,17 @@ def holders(role: Role, job: str | None = None) -> QuerySet[Account]:
 
 def owners_named(name: str, job: str) -> QuerySet[Account]:
     """The job's owners whom a job's `owner=` names, as a person or as a group."""
-    return holders(Role.OWNER, job).filter(Q(username__iexact=name) | Q(groups__name__iexact=name)).distinct()
+    return holders(Role.OWNER, job).filter(_known_as(name)).distinct()
+
+
+def acceptors(name: str, job: str) -> QuerySet[Account]:
+    """The job's operators and owners whom its `accepted_by=` names. If that is nobody, its owners."""
+    named = (holders(Role.OWNER, job) | holders(Role.OPERATOR, job)).filter(_known_as(name)).distinct()
+    return named if named.exists() else holders(Role.OWNER, job)
+
+
+def _known_as(name: str) -> Q:
+    return Q(username__iexact=name) | Q(groups__name__iexact=name)
 
 
 def all_hold(role: Role, job: str, accounts: Collection[int]) -> bool:

@@ -19,6 +19,7 @@ class Right(Enum):
     VOTE = "decide requests of"
     STEER = "stop, pause or resume work of"
     RESOLVE = "resolve escalations of"
+    GOVERN = "change the rules of"
 
 
 HOLDERS: Mapping[Right, frozenset[Role]] = {
@@ -27,6 +28,7 @@ HOLDERS: Mapping[Right, frozenset[Role]] = {
     Right.VOTE: frozenset({Role.OPERATOR}),
     Right.STEER: frozenset({Role.OPERATOR, Role.OWNER}),
     Right.RESOLVE: frozenset({Role.OWNER}),
+    Right.GOVERN: frozenset({Role.OWNER}),
 }
 
 

@@ -41,7 +41,11 @@ class Run(models.Model):
     """When the job's function returned. From then on only the check is left."""
     holding_since = models.DateTimeField(null=True)
     checked_at = models.DateTimeField(null=True)
+    acceptor = models.CharField(max_length=150, blank=True)
+    """The person or group who is asked to accept its work, from when that is ready."""
     finished_at = models.DateTimeField(null=True)
+    cost_micro_usd = models.PositiveBigIntegerField(null=True)
+    """None if the run has reported no cost, which is not the same as being free."""
 
     # Where it stopped.
     phase = models.TextField(blank=True)
@@ -118,6 +122,8 @@ class Step(models.Model):
     kind = models.CharField(max_length=8)
     name = models.CharField(max_length=100)
     digest = models.CharField(max_length=32)
+    writes_before = models.PositiveIntegerField(default=0)
+    """For a read. One that a deploy moves past a write must not replay what was true before it."""
     occurrence = models.PositiveIntegerField()
     state = models.CharField(max_length=8)
     tries = models.PositiveSmallIntegerField(default=0)
@@ -128,11 +134,24 @@ class Step(models.Model):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["run", "phase", "kind", "name", "digest", "occurrence"],
+                fields=["run", "phase", "kind", "name", "digest", "writes_before", "occurrence"],
                 name="a_step_is_recorded_once",
             )
         ]
         indexes = [models.Index(fields=["run", "id"], condition=Q(kind="read"), name="step_recent_reads")]
+
+
+class Batch(models.Model):
+    """Calls that a job proposed together."""
+
+    run = models.ForeignKey(Run, models.PROTECT, related_name="batches", db_index=False)
+    first = models.PositiveIntegerField()
+    """The position of its first call."""
+    size = models.PositiveIntegerField()
+    grounds = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "first"], name="batches_have_one_order")]
 
 
 class Call(models.Model):
@@ -142,6 +161,7 @@ class Call(models.Model):
     run = models.ForeignKey(Run, models.PROTECT, related_name="calls", db_index=False)
     position = models.PositiveIntegerField()
     """Its place among the run's writes, from 0."""
+    batch = models.ForeignKey(Batch, models.PROTECT, null=True, related_name="calls", db_index=False)
     phase = models.TextField(blank=True)
     tool = models.CharField(max_length=100)
     kind = models.CharField(max_length=16)
@@ -161,6 +181,9 @@ class Call(models.Model):
     """Failures in a row of the hook that the call is at."""
     retry_at = models.DateTimeField(null=True)
 
+    ruled_out = models.BooleanField(default=False)
+    """An owner's word is all that says that an attempt did not happen. It gets a last look before it is let go."""
+
     # How it ended.
     error = models.CharField(max_length=32, blank=True)
     """The exception that the job gets, if it does not get a receipt."""
@@ -174,6 +197,7 @@ class Call(models.Model):
     settled_at = models.DateTimeField(null=True)
 
     class Meta:
+        indexes = [models.Index(fields=["state", "run"], name="call_by_state")]
         constraints = [
             models.UniqueConstraint(fields=["run", "position"], name="writes_have_one_order"),
             models.CheckConstraint(

@@ -49,6 +49,12 @@ def visible_jobs(rights: Rights) -> list[str]:
     return list(known.values_list("name", flat=True))
 
 
+def visible_job(rights: Rights, name: str) -> Job:
+    if not rights.may(Right.SEE, name) or (job := Job.objects.filter(name=codec.clean(name)).first()) is None:
+        raise NotFound("no_such_job", "There is no such job, or you may not see it.")
+    return job
+
+
 def writes_to(target: str) -> Q:
     return Q(pk__in=Call.objects.filter(target__icontains=target).values("run"))
 
@@ -68,8 +74,13 @@ def require(rights: Rights, right: Right, job: str) -> None:
 
 def open_calls(run_id: UUID) -> QuerySet[Call]:
     """The calls that the gateway has not finished with."""
-    unfinished = Q(state__in=UNSETTLED) | Q(read_back=ReadBack.PENDING)
+    unfinished = Q(state__in=UNSETTLED) | Q(read_back=ReadBack.PENDING) | Q(ruled_out=True)
     return Call.objects.filter(unfinished, run=run_id).order_by("position")
+
+
+def calls_in_flight() -> QuerySet[Call]:
+    """The writes, of any run, that were claimed and have no outcome."""
+    return Call.objects.filter(state__in=IN_FLIGHT)
 
 
 def started_calls(run_id: UUID) -> QuerySet[Call]:

@@ -33,10 +33,11 @@ MOVING = frozenset({_R.QUEUED, _R.RUNNING, _R.WAITING})
 """The states in which a run goes on without a person starting it again."""
 
 _STOPPED = {_R.PAUSED, _R.ESCALATED, _R.CANCELLED}
+_ANSWERED = {_R.ACCEPTED, _R.DECLINED}
 RUN_MOVES: Mapping[str, Set[str]] = {
-    _R.QUEUED: {_R.RUNNING, *_STOPPED},
-    _R.RUNNING: {_R.WAITING, _R.QUEUED, _R.VERIFIED, _R.UNVERIFIED, _R.DECLINED, _R.FAILED, *_STOPPED},
-    _R.WAITING: {_R.QUEUED, _R.RUNNING, *_STOPPED},
+    _R.QUEUED: {_R.RUNNING, *_ANSWERED, *_STOPPED},
+    _R.RUNNING: {_R.WAITING, _R.QUEUED, _R.VERIFIED, _R.UNVERIFIED, _R.FAILED, *_ANSWERED, *_STOPPED},
+    _R.WAITING: {_R.QUEUED, _R.RUNNING, *_ANSWERED, *_STOPPED},
     _R.PAUSED: {_R.QUEUED, _R.RUNNING, _R.ESCALATED, _R.CANCELLED},
     _R.ESCALATED: {_R.QUEUED, _R.RUNNING, _R.UNVERIFIED, _R.CANCELLED},
 }
@@ -54,6 +55,8 @@ class Wait(StrEnum):
     CHECK = "check"
     WORKER = "worker"
     WRITES = "writes"
+    FREEZE = "freeze"
+    ACCEPTANCE = "acceptance"
 
 
 class CallState(StrEnum):
@@ -109,6 +112,8 @@ class StepKind(StrEnum):
     NOW = "now"
     SLEEP = "sleep"
     SIGNAL = "signal"
+    COVERAGE = "coverage"
+    COST = "cost"
 
 
 class StepState(StrEnum):

@@ -1,4 +1,4 @@
-"""Opening and closing escalations. A run that could move is `escalated` exactly while it has an open one."""
+"""Opening and closing escalations. A run that could move is `escalated` while it has one that halts it."""
 
 from collections.abc import Collection, Sequence
 
@@ -33,7 +33,7 @@ def open_escalation(
         text=findings.text(),
         created_at=change.now,
     )
-    if change.run.state in MOVING:
+    if change.run.state in MOVING and queries.halting_escalations(change.run.id).exists():
         change.move(RunState.ESCALATED, summary)
     change.record(
         "escalation.opened",
@@ -54,15 +54,20 @@ def close(change: Change, escalation: Escalation, choice: Choice | None, reason:
     change.record("escalation.resolved", escalation.id, kind=escalation.kind, choice=choice, reason=reason)
 
 
-def close_answered(change: Change, call: Call, kinds: Collection[EscalationKind], reason: str) -> None:
-    """Closes the questions about a call that events have answered."""
+def close_answered(change: Change, call: Call | None, kinds: Collection[EscalationKind], reason: str) -> None:
+    """Closes the questions about a call, or about the run as a whole, that events have answered."""
     for escalation in queries.open_escalations(change.run.id).filter(call=call, kind__in=kinds):
         close(change, escalation, None, reason)
 
 
+def halt(change: Change) -> None:
+    if change.run.state in MOVING and (escalation := queries.open_escalations(change.run.id).first()):
+        change.move(RunState.ESCALATED, escalation.summary)
+
+
 def carry_on(change: Change) -> None:
     """Wakes the run, and sets it moving if the last of its escalations has closed."""
-    if change.run.state == RunState.ESCALATED and not queries.open_escalations(change.run.id).exists():
+    if change.run.state == RunState.ESCALATED and not queries.halting_escalations(change.run.id).exists():
         change.go_on()
     else:
         change.wake()

@@ -1,142 +1,92 @@
-"""A request's transitions, and what each means for its call."""
+"""A request's transitions, and what each means for its calls. A batch's live items move with it."""
 
-from dataclasses import dataclass, field
 from datetime import timedelta
+
+from django.db.models import F, QuerySet
 
 from approvals.actions import escalations
 from approvals.differences import Difference
-from approvals.models import Grant, Request, Vote
-from approvals.proposal import DryRun, Proposal
-from approvals.states import LIVE, REQUEST_MOVES, Decision, EscalationKind, RequestState
+from approvals.models import Request
+from approvals.proposal import Proposal
+from approvals.requirement import Requirement
+from approvals.states import LIVE, REQUEST_MOVES, EscalationKind, RequestState
 from narrows import codec
-from narrows.codec import Arguments, Json
-from narrows.errors import Denied, Returned, Revoked, Stale
+from narrows.codec import Json
+from narrows.errors import Refused, Revoked, Stale
 from narrows.terms import OnChange
-from principals.models import Account
 from runs.actions import calls
 from runs.changes import Change
 from runs.models import Call
-from runs.states import IllegalMove, check_move
+from runs.states import CallState, IllegalMove, check_move
 
 MOST_REASKS = 3
+_MAY_BE_ITS_OWN = "It was sent before, and an owner said that it did not happen. This change may be its effect."
 
 
-@dataclass(frozen=True)
-class Ballot:
-    """One person's answer, as they gave it."""
-
-    digest: str
-    decision: Decision
-    narrow: Arguments = field(default_factory=dict)
-    valid_for: int | None = None
-    reason: str = ""
-
-
-@dataclass(frozen=True)
-class FinalCall:
-    """What would run if a ballot's narrowing were granted."""
-
-    arguments: Arguments
-    summary: str
-    preview: DryRun | None
-
-
-def open_request(change: Change, call: Call, proposal: Proposal, number: int, reads: list[Json]) -> Request:
-    text = proposal.text()
-    request = Request.objects.create(
-        run=change.run,
-        call=call,
-        number=number,
-        text=text,
-        digest=codec.digest(text),
-        summary=proposal.summary,
-        created_at=change.now,
-        decide_by=change.now + timedelta(seconds=proposal.decide_within),
-        changed_at=change.now,
-        changed_by=change.actor,
-    )
-    call.target, call.once, call.kind = proposal.target, proposal.once, proposal.kind
-    call.tries, call.retry_at = 0, None
-    call.save(update_fields=["target", "once", "kind", "tries", "retry_at"])
+def store(change: Change, request: Request, proposal: Proposal, required: Requirement, **facts: Json) -> Request:
+    """Freezes the proposal into a request that has its place, and nothing else yet."""
+    request.run, request.text, request.summary = change.run, proposal.text(), proposal.summary
+    request.digest, request.requires = codec.digest(request.text), required.text()
+    request.created_at, request.changed_at, request.changed_by = change.now, change.now, change.actor
+    request.decide_by = change.now + timedelta(seconds=min(proposal.decide_within, required.decide_within or 1e9))
+    request.save(force_insert=True)
+    change.run.lost_leases = 0
     change.record(
-        "request.opened",
+        "item.drafted" if request.is_item else "request.opened",
         request.id,
         digest=request.digest,
         decide_by=request.decide_by.isoformat(),
         proposal=proposal.data(),
-        reads=reads,
+        requirement=required.data(),
+        **facts,
     )
     return request
 
 
-def decide(
-    change: Change, request: Request, voter: Account, ballot: Ballot, final: FinalCall, *, self_approved: bool
-) -> None:
-    Vote.objects.create(
-        request=request,
-        voter=voter,
-        digest=ballot.digest,
-        decision=ballot.decision,
-        narrow=codec.canonical(ballot.narrow),
-        valid_for=ballot.valid_for,
-        reason=ballot.reason,
-        self_approved=self_approved,
-        at=change.now,
-    )
-    change.record(
-        "vote.cast",
-        request.id,
-        digest=ballot.digest,
-        decision=ballot.decision,
-        narrow=ballot.narrow,
-        valid_for=ballot.valid_for,
-        reason=ballot.reason,
-        self_approved=self_approved,
-    )
-    if ballot.decision is Decision.APPROVE:
-        _grant(change, request, ballot, final)
-    elif ballot.decision is Decision.DENY:
-        _move(change, request, RequestState.DENIED, ballot.reason)
-        calls.end(change, request.call, Denied(ballot.reason))
-    else:
-        _move(change, request, RequestState.RETURNED, ballot.reason)
-        calls.end(change, request.call, Returned(ballot.reason))
-    change.wake()
-
-
 def spend(change: Change, request: Request) -> None:
-    _move(change, request, RequestState.USED)
+    move(change, request, RequestState.USED)
+
+
+def refuse(change: Change, request: Request, state: RequestState, error: Refused) -> None:
+    """Ends a live request, and with it the calls that waited on it."""
+    if request.call:
+        move(change, request, state, error.reason)
+        calls.end(change, request.call, error)
+    else:
+        calls.end_all(change, calls_of(live_items(request)), error)
+        move(change, request, state, error.reason)
 
 
 def revoke(change: Change, request: Request, reason: str) -> None:
-    _move(change, request, RequestState.REVOKED, reason)
-    calls.end(change, request.call, Revoked(reason))
+    refuse(change, request, RequestState.REVOKED, Revoked(reason))
     change.wake()
 
 
 def expire(change: Change, request: Request) -> None:
-    """The call is asked about again once. After that it goes to the owner."""
+    """The call is asked about again once. After that it goes to the owner: for a batch's items, all together."""
     unused = request.state == RequestState.GRANTED
     reason = "The grant was not used in time." if unused else "Nobody decided in time."
     known = [reason, *([change.run.reason] if unused and change.run.reason else []), "The write has not run."]
-    _move(change, request, RequestState.EXPIRED, reason)
-    call = request.call
-    call.expiries += 1
-    call.save(update_fields=["expiries"])
-    if call.expiries > 1:
+    if (call := request.call) is None:
+        calls_of(live_items(request)).update(expiries=F("expiries") + 1)
+    else:
+        call.expiries += 1
+        call.save(update_fields=["expiries"])
+    move(change, request, RequestState.EXPIRED, reason)
+    if call and call.expiries > 1 and not call.batch_id:
         summary = f"The request to run {call.tool} has expired {call.expiries} times."
         escalations.open_escalation(change, EscalationKind.EXPIRY, summary, known, call=call)
 
 
-def make_stale(change: Change, request: Request, why: str, changes: list[Difference], reaction: OnChange) -> None:
+def make_stale(change: Change, request: Request, why: str, changes: list[Difference]) -> None:
     """Voids an unused grant."""
-    _move(change, request, RequestState.STALE, why, changes=[each.data() for each in changes])
-    react_to_change(change, request.call, why, changes, reaction)
+    move(change, request, RequestState.STALE, why, changes=[each.data() for each in changes])
 
 
 def react_to_change(change: Change, call: Call, why: str, changes: list[Difference], reaction: OnChange) -> None:
     """The call is left to be asked about again, unless the reaction says otherwise."""
-    if reaction == "raise":
+    # The change may be the doing of an attempt that was ruled out, and the job would answer Stale with a new key.
+    if reaction == "raise" and not call.ruled_out:
         calls.end(change, call, Stale(why))
     elif reaction == "ask" and call.reasks < MOST_REASKS:
         call.reasks += 1
@@ -144,46 +94,45 @@ def react_to_change(change: Change, call: Call, why: str, changes: list[Differen
     else:
         again = [f"It has been asked again {call.reasks} times already."] if reaction == "ask" else []
         summary = f"What {call.tool} relied on has changed."
-        known = [why, *again, "The write has not run, and it has no grant."]
+        known = [why, *again, _MAY_BE_ITS_OWN if call.ruled_out else "The write has not run, and it has no grant."]
         escalations.open_escalation(change, EscalationKind.DRIFT, summary, known, call=call, changes=changes)
 
 
 def cancel_live(change: Change, call: Call, reason: str) -> None:
     for request in call.requests.filter(state__in=LIVE):
-        _move(change, request, RequestState.CANCELLED, reason)
+        move(change, request, RequestState.CANCELLED, reason)
 
 
-def _grant(change: Change, request: Request, ballot: Ballot, final: FinalCall) -> None:
-    valid_for = request.proposal.start_within if ballot.valid_for is None else ballot.valid_for
-    grant = Grant.objects.create(
-        request=request,
-        arguments=codec.dumps(final.arguments),
-        summary=final.summary,
-        preview=final.preview.text() if final.preview else "",
-        granted_at=change.now,
-        start_by=change.now + timedelta(seconds=valid_for),
-    )
-    _move(
-        change,
-        request,
-        RequestState.GRANTED,
-        arguments=final.arguments,
-        preview=final.preview.data() if final.preview else None,
-        start_by=grant.start_by.isoformat(),
-    )
+def refuse_waiting(change: Change, error: Refused, *, granted_too: bool) -> None:
+    """Ends the run's unclaimed calls, and cancels their requests."""
+    live = change.run.requests.filter(state__in=LIVE if granted_too else [RequestState.PENDING])
+    for request in live.filter(place=None):
+        move(change, request, RequestState.CANCELLED, error.reason)
+    move_items(change, live, RequestState.CANCELLED, error.reason)
+    waiting = change.run.calls.filter(state=CallState.WAITING).exclude(requests__state=RequestState.GRANTED)
+    for call in waiting.filter(batch=None):
+        calls.end(change, call, error)
+    calls.end_all(change, waiting, error)
 
 
-def _move(change: Change, request: Request, state: RequestState, reason: str = "", **facts: Json) -> None:
+def live_items(batch: Request) -> QuerySet[Request]:
+    return batch.items.filter(state__in=LIVE)
+
+
+def calls_of(items: QuerySet[Request]) -> QuerySet[Call]:
+    return Call.objects.filter(pk__in=items.values("call"))
+
+
+def move(change: Change, request: Request, state: RequestState, reason: str = "", **facts: Json) -> None:
     check_move(REQUEST_MOVES, request.state, state)
-    moved = Request.objects.filter(pk=request.pk, state=request.state).update(
-        state=state, reason=reason, changed_at=change.now, changed_by=change.actor
-    )
-    if not moved:
+    if not move_items(change, Request.objects.filter(pk=request.pk, state=request.state), state, reason):
         raise IllegalMove(f"Request {request.id} is no longer {request.state}.")
-    request.state, request.reason, request.changed_at, request.changed_by = (
-        state,
-        reason,
-        change.now,
-        change.actor,
-    )
-    change.record(f"request.{state}", request.id, reason=reason, **facts)
+    request.state, request.reason, request.changed_at, request.changed_by = state, reason, change.now, change.actor
+    if request.is_batch:
+        facts["items"] = move_items(change, live_items(request), state, reason)
+    change.record(f"{'item' if request.is_item else 'request'}.{state}", request.id, reason=reason, **facts)
+
+
+def move_items(change: Change, items: QuerySet[Request], state: RequestState, reason: str) -> int:
+    """One statement, however many. The caller records the event."""
+    return items.update(state=state, reason=reason, changed_at=change.now, changed_by=change.actor)

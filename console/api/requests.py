@@ -1,18 +1,20 @@
 from datetime import datetime
-from typing import Any, Self
+from typing import Annotated, Any, Self
 from uuid import UUID
 
 from django.db.models import Prefetch, QuerySet
 from django.http import HttpRequest
 from ninja import Router
 from pydantic import BaseModel, StrictInt, field_validator
-from pydantic.json_schema import SkipJsonSchema
+from pydantic.json_schema import WithJsonSchema
 
-from approvals import differences, queries
-from approvals.actions.requests import Ballot
+from approvals import differences, items, queries
+from approvals.actions.grants import Ballot
 from approvals.differences import Difference
+from approvals.items import ItemState
 from approvals.models import Request, Vote
 from approvals.proposal import DryRun, Exhibit
+from approvals.requirement import Requirement
 from approvals.states import Decision, RequestState
 from audit import clock
 from console import links, paging, startup
@@ -37,7 +39,7 @@ class VoteOut(BaseModel):
 class RequestOut(BaseModel):
     id: UUID
     run: UUID
-    call: UUID
+    call: UUID | None
     job: str
     digest: str
     state: RequestState
@@ -57,7 +59,10 @@ class RequestOut(BaseModel):
     identity: str
     replaces: UUID | None
     changes: list[Difference]
+    items: dict[ItemState, int] | None
+    requirement: Requirement
     votes: list[VoteOut]
+    granted_by_rule: str | None
     granted: dict[str, Any] | None
     created_at: datetime
     decide_by: datetime
@@ -81,6 +86,9 @@ class RequestOut(BaseModel):
             replaces=previous.id if previous else None,
             changes=differences.between_proposals(previous.proposal, proposal) if previous else [],
             votes=[_vote(vote) for vote in request.votes.all()],
+            items=items.counts(request, now) if request.is_batch else None,
+            requirement=request.requirement,
+            granted_by_rule=(grant.rule or None) if grant else None,
             granted=stored(grant.arguments) if grant else None,
             created_at=request.created_at,
             decide_by=request.decide_by,
@@ -100,7 +108,8 @@ class VoteIn(Body):
     digest: str
     decision: Decision
     narrow: dict[str, Any] = {}
-    valid_for: StrictInt | SkipJsonSchema[None] = None
+    exclude: list[UUID] = []
+    valid_for: Annotated[StrictInt | None, WithJsonSchema({"type": "integer"})] = None
     reason: str = ""
 
     @field_validator("valid_for")
@@ -112,7 +121,7 @@ class VoteIn(Body):
         return seconds
 
     def ballot(self) -> Ballot:
-        return Ballot(self.digest, self.decision, self.narrow, self.valid_for, self.reason)
+        return Ballot(self.digest, self.decision, self.narrow, self.valid_for, self.reason, frozenset(self.exclude))
 
 
 class RevokeIn(Body):
@@ -123,6 +132,7 @@ class FinalCallOut(BaseModel):
     arguments: dict[str, Any]
     summary: str
     preview: DryRun | None
+    items: int | None
 
 
 @router.get("/requests", response=answers(Page[RequestOut]))
@@ -152,7 +162,7 @@ def get_request(request: Caller, request_id: UUID) -> RequestOut:
 def preview_vote(request: Caller, request_id: UUID, body: VoteIn) -> FinalCallOut:
     """The call that this vote would grant, with its own dry run. Nothing is decided."""
     final = deciding.review(request.auth, startup.catalog(), request_id, body.ballot())
-    return FinalCallOut(arguments=final.arguments, summary=final.summary, preview=final.preview)
+    return FinalCallOut(arguments=final.arguments, summary=final.summary, preview=final.preview, items=final.items)
 
 
 @router.post("/requests/{request_id}/votes", response=answers(RequestOut))
@@ -164,7 +174,7 @@ def vote(request: Caller, request_id: UUID, body: VoteIn) -> RequestOut:
 
 @router.post("/requests/{request_id}/revoke", response=answers(RequestOut))
 def revoke(request: Caller, request_id: UUID, body: RevokeIn) -> RequestOut:
-    """Withdraw an unused grant. If the write has been claimed, the answer is 409 `already_started`."""
+    """Withdraw an unused grant. If every write has been claimed, the answer is 409 `already_started`."""
     deciding.revoke(request.auth, request_id, body.reason)
     return get_request(request, request_id)
 

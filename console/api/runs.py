@@ -6,10 +6,12 @@ from django.http import HttpRequest
 from ninja import Router, Status
 from pydantic import BaseModel
 
+from approvals import items
 from console import links, paging, startup
 from console.api.callers import Caller, IdempotencyKey, rights
 from console.api.shapes import Body, Limit, Page, Text, answers, stored
-from engine.actions import starting, steering
+from engine.actions import accepting, starting, steering
+from narrows.problems import NotFound
 from runs import queries
 from runs.models import Call, Run
 from runs.states import CallState, RunState, Wait
@@ -102,7 +104,7 @@ class SignalIn(Body):
     value: Any = None
 
 
-_NO_REASON, _NO_VALUE = ReasonIn(), SignalIn()
+NO_REASON, _NO_VALUE = ReasonIn(), SignalIn()
 
 
 @router.post("/runs", response=answers(RunOut, 201))
@@ -138,14 +140,14 @@ def list_calls(request: Caller, run_id: UUID, limit: Limit = 50, cursor: str = "
 
 
 @router.post("/runs/{run_id}/cancel", response=answers(CancelledOut))
-def cancel_run(request: Caller, run_id: UUID, body: ReasonIn = _NO_REASON) -> CancelledOut:
+def cancel_run(request: Caller, run_id: UUID, body: ReasonIn = NO_REASON) -> CancelledOut:
     """No write starts after this. `already_started` lists those that had, which are not undone."""
     started = [CallOut.of(call) for call in steering.cancel(request.auth, run_id, body.reason)]
     return CancelledOut.of(request, queries.visible_run(rights(request), run_id), already_started=started)
 
 
 @router.post("/runs/{run_id}/pause", response=answers(RunOut))
-def pause_run(request: Caller, run_id: UUID, body: ReasonIn = _NO_REASON) -> RunOut:
+def pause_run(request: Caller, run_id: UUID, body: ReasonIn = NO_REASON) -> RunOut:
     steering.pause(request.auth, run_id, body.reason)
     return get_run(request, run_id)
 
@@ -154,6 +156,39 @@ def pause_run(request: Caller, run_id: UUID, body: ReasonIn = _NO_REASON) -> Run
 def resume_run(request: Caller, run_id: UUID) -> RunOut:
     steering.resume(request.auth, run_id)
     return get_run(request, run_id)
+
+
+@router.post("/runs/{run_id}/accept", response=answers(RunOut))
+def accept_run(request: Caller, run_id: UUID, body: ReasonIn = NO_REASON) -> RunOut:
+    """For the person whom the job's `accepted_by=` names."""
+    accepting.accept(request.auth, run_id, body.reason)
+    return get_run(request, run_id)
+
+
+@router.post("/runs/{run_id}/reject", response=answers(RunOut))
+def reject_run(request: Caller, run_id: UUID, body: ReasonIn) -> RunOut:
+    accepting.reject(request.auth, run_id, body.reason)
+    return get_run(request, run_id)
+
+
+class CoverageOut(BaseModel):
+    in_scope: int | None = None
+    investigated: int | None = None
+    proposed: int
+    approved: int
+    applied: int
+    verified: int
+    unresolved: int
+    left_by_job: dict[str, str]
+
+
+@router.get("/runs/{run_id}/coverage", response=answers(CoverageOut))
+def get_coverage(request: Caller, run_id: UUID) -> CoverageOut:
+    """`in_scope`, `investigated` and `left_by_job` are the job's own word. Its calls say why they did not run."""
+    covered = items.coverage(queries.visible_run(rights(request), run_id).id)
+    if covered is None:
+        raise NotFound("not_found", "This run has no batch, and has reported no coverage.")
+    return CoverageOut.model_validate(covered, from_attributes=True)
 
 
 class SignalOut(BaseModel):

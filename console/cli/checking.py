@@ -46,7 +46,10 @@ def _show(job: "AnyJob") -> int:
     gaps = 0
     click.secho(f"\n{job.name}", bold=True, nl=False)
     click.echo(f"  {job.place}")
-    if not job.writes:
+    for name in contract.unlisted(job):
+        click.secho(f"  GAP: It calls {name}, which it does not list. Add it to tools=.", fg="yellow")
+        gaps += 1
+    if not job.writes and not gaps:
         click.echo("  It has no writes.")
     for tool in job.writes.values():
         click.secho(f"\n  {tool.name} ({tool.kind})", bold=True)

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from uuid import UUID
 
-from approvals.actions.requests import Ballot
+from approvals.actions.grants import Ballot
 from approvals.models import Request
 from approvals.queries import open_escalations
 from approvals.states import Decision

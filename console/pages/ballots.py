@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from django.http import QueryDict
 
-from approvals.actions.requests import Ballot
+from approvals.actions.grants import Ballot
 from approvals.proposal import Proposal
 from approvals.states import Decision
 from console.pages import values

@@ -7,7 +7,7 @@ from uuid import UUID
 from django.http import HttpResponse, QueryDict
 
 from approvals import queries
-from approvals.actions.requests import Ballot, FinalCall
+from approvals.actions.grants import Ballot, FinalCall
 from approvals.models import Request
 from approvals.proposal import DryRun, Proposal
 from approvals.states import RequestState

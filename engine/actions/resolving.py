@@ -3,7 +3,7 @@
 from uuid import UUID
 
 from approvals import guidance, queries
-from approvals.actions import escalations
+from approvals.actions import escalations, requests
 from approvals.models import Escalation
 from approvals.states import Choice, EscalationKind, EscalationState
 from engine.actions import inputs
@@ -11,7 +11,7 @@ from engine.actions.steering import cancel_run
 from engine.catalog import Catalog
 from engine.nudging import nudge
 from engine.stages import settling
-from narrows import Denied, Expired, NotApplied, codec
+from narrows import Denied, Expired, NotApplied, Refused, codec
 from narrows.codec import Json
 from narrows.parameters import explain
 from narrows.problems import Conflict, Invalid
@@ -52,7 +52,9 @@ def resolve(
             lifecycle.finish(change, RunState.UNVERIFIED, f"Closed by {account.username}, not done: {reason}")
         elif escalation.call:
             _for_call(change, escalation, escalation.call, chosen, reason, receipt)
-        elif chosen is Choice.CHECK_AGAIN:
+        elif chosen is Choice.REFUSE:
+            requests.refuse_waiting(change, _refusal(escalation, reason), granted_too=False)
+        elif chosen is Choice.CHECK_AGAIN and escalation.kind == EscalationKind.CHECK:
             lifecycle.restart_check(change)
         if change.run.leased_by or escalation.call or not change.run.is_final:
             escalations.carry_on(change)
@@ -96,9 +98,13 @@ def _for_call(change: Change, escalation: Escalation, call: Call, choice: Choice
     elif choice is Choice.RELEASE:
         calls.release_target(call)
     elif choice is Choice.REFUSE:
-        # Not Stale, even after a drift: a job answers that by drafting again, and the owner has said no.
-        calls.end(change, call, Expired(reason) if escalation.kind == EscalationKind.EXPIRY else Denied(reason))
+        calls.end(change, call, _refusal(escalation, reason))
     elif choice is Choice.CHECK_AGAIN:
         calls.read_back_again(call)
     elif choice is Choice.LOOK_AGAIN:
         calls.forget_tries(call)
+
+
+def _refusal(escalation: Escalation, reason: str) -> Refused:
+    # Not Stale, even after a drift: a job answers that by drafting again, and the owner has said no.
+    return Expired(reason) if escalation.kind == EscalationKind.EXPIRY else Denied(reason)

@@ -1,11 +1,11 @@
 """Cancelling, pausing and resuming runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from uuid import UUID
 
 from approvals.actions import escalations, requests
-from approvals.queries import open_escalations
+from approvals.queries import halting_escalations, open_escalations
 from approvals.states import ABOUT_AN_EFFECT
 from engine.actions import inputs
 from engine.nudging import nudge
@@ -15,10 +15,10 @@ from principals.models import Account
 from principals.queries import rights_of
 from principals.roles import Right, Rights
 from runs import queries
-from runs.actions import calls, lifecycle
+from runs.actions import lifecycle
 from runs.changes import Change, changing
 from runs.models import Call, Run
-from runs.states import MOVING, CallState, RunState
+from runs.states import MOVING, RunState
 
 
 def may_cancel(rights: Rights, run: Run) -> bool:
@@ -48,17 +48,23 @@ def pause(account: Account, run_id: UUID, reason: str = "") -> None:
 def resume(account: Account, run_id: UUID) -> None:
     with _steering(account, run_id) as change:
         _require(change, "resumed", change.run.state == RunState.PAUSED)
-        if escalation := open_escalations(run_id).first():
+        if escalation := halting_escalations(run_id).first():
             change.move(RunState.ESCALATED, escalation.summary)
         else:
             change.go_on()
         change.record("run.resumed", state=change.run.state)
 
 
+def wake_all(account: Account, run_ids: Iterable[UUID]) -> None:
+    """Only so that a change shows sooner: votes and claims check for themselves."""
+    for run_id in set(run_ids):
+        with changing(run_id, account.actor) as change:
+            change.wake()
+        nudge(run_id)
+
+
 def cancel_run(change: Change, reason: str) -> None:
-    for call in change.run.calls.filter(state=CallState.WAITING):
-        requests.cancel_live(change, call, reason)
-        calls.end(change, call, Revoked(reason))
+    requests.refuse_waiting(change, Revoked(reason), granted_too=True)
     for escalation in open_escalations(change.run.id).exclude(kind__in=ABOUT_AN_EFFECT):
         escalations.close(change, escalation, None, reason)
     if started := sorted({call.tool for call in queries.started_calls(change.run.id)}):

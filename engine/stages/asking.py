@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from approvals import queries
-from approvals.actions import escalations, requests
+from approvals import policy, queries, quorum
+from approvals.actions import escalations, grants, requests
 from approvals.models import Request
 from approvals.proposal import Basis, Proposal
 from approvals.states import LIVE, EscalationKind, RequestState
@@ -14,10 +14,10 @@ from audit import clock
 from engine import faults, recovery
 from engine.catalog import AnyJob, AnyWrite
 from engine.hooks import HookFailed, Hooks
-from engine.stages import admitting, drift
-from engine.stops import Suspend
+from engine.stages import admitting, drift, looking_up
+from engine.stops import Suspend, Woken
 from engine.turn import Turn
-from narrows import Duplicate, Failed, NarrowsError, codec, contract
+from narrows import Denied, Duplicate, Failed, NarrowsError, codec, contract
 from narrows.codec import Arguments
 from runs.actions import calls
 from runs.actions.leases import Stop
@@ -36,14 +36,36 @@ def granted(turn: Turn, call: Call) -> Request | None:
     request = None if call._state.adding else queries.latest_request(call)
     if request is None or request.state not in LIVE:
         _ask(turn, call, request)
-    elif request.is_overdue(clock.now()):
+    elif request.state == RequestState.GRANTED and not request.is_overdue(clock.now()):
+        return request
+    elif request.is_item and request.state == RequestState.PENDING:
+        raise Suspend(Stop(Wait.APPROVAL))
+    elif stop := tend(turn, request):
+        raise Suspend(stop)
+    return None
+
+
+def tend(turn: Turn, request: Request) -> Stop | None:
+    """Keeps a live request true to the clock, the rules and the people there are. Returns its wait for votes."""
+    if request.is_overdue(clock.now()):
         with turn.deciding() as change:
             requests.expire(change, request)
-    elif request.state == RequestState.PENDING:
-        raise Suspend(Stop(Wait.APPROVAL, f"Waiting for a decision on {call.tool}.", request.decide_by))
-    else:
-        return request
-    return None
+        raise Woken
+    if request.state != RequestState.PENDING:
+        return None
+    if request.judged_under != (rules := policy.in_force(turn.run.job_id)).stamp:
+        with turn.deciding() as change:
+            grants.bind(change, request, rules)
+        raise Woken
+    required = request.requirement
+    if quorum.missing(required, people := quorum.eligible(turn.run, required)):
+        names = ", ".join(person.username for person in people[:20]) or "nobody"
+        known = [required.sentence, f"Those with a vote on it: {names}.", "Whoever started the run has none."]
+        with turn.deciding() as change:
+            summary = f"Too few people can approve {request.proposal.tool}."
+            escalations.open_escalation(change, EscalationKind.QUORUM, summary, known)
+        raise Suspend
+    return Stop(Wait.APPROVAL, f"Waiting for a decision on {request.proposal.tool}.", request.decide_by)
 
 
 def refuse(turn: Turn, call: Call, error: NarrowsError) -> None:
@@ -54,6 +76,11 @@ def refuse(turn: Turn, call: Call, error: NarrowsError) -> None:
 def duplicate_of(holder: Call) -> Duplicate:
     did = "has already been applied" if holder.state == CallState.APPLIED else "may already have been applied"
     return Duplicate(f"{holder.once} {did}, by run {holder.run_id}.")
+
+
+def is_too_often(same: int, same_target: int) -> bool:
+    """Whether a call that has been refused so many times must go to the owner before anyone is asked again."""
+    return same >= MOST_SAME_REFUSALS or same_target >= MOST_REFUSALS_A_TARGET
 
 
 def hold_until_retry(call: Call, deadline: datetime | None = None) -> None:
@@ -67,16 +94,18 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     tool = turn.tool_for(call)
     if tool is None or turn.job is None:
         return escalate_missing(turn, call)
-    if holder := once_holder(call):
-        return refuse(turn, call, duplicate_of(holder))
     if call._state.adding and _escalate_if_repeated(turn, call):
         return None
+    if holder := once_holder(call):
+        return refuse(turn, call, duplicate_of(holder))
 
-    # After "it did not happen" the key is kept, so the arguments must be those that were sent with it.
+    # After "it did not happen" the key is kept, so the arguments must be those that were sent with it, unnarrowed.
     sent = None if call._state.adding else call.attempts.order_by("-number").first()
     hooks = Hooks(tool, call.key, turn.is_cancelled)
     try:
         arguments = tool.parameters.normalise(codec.loads((sent or call).arguments), stored=True)
+        if call.ruled_out and looking_up.found(turn, call, tool):
+            return None
         proposal = _draft(turn.job, tool, call, arguments, hooks)
         if previous:
             drift.check_since(previous, proposal)
@@ -88,9 +117,21 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     except HookFailed as error:
         return _after_failed_hook(turn, call, error, asked_before=previous is not None)
 
+    rules, subject = policy.in_force(turn.run.job_id), policy.subject_of(proposal)
+    if (required := rules.require(subject)).forbidden:
+        return refuse(turn, call, Denied(required.forbidden))
+    # A write that was once in doubt is not routine.
+    standing = None if sent else policy.granting(rules, subject, clock.now())
+    request = Request(call=call, number=previous.number + 1 if previous else 1, judged_under=rules.stamp)
+    if call.batch_id and not standing:
+        request.place, request.group = call.position, proposal.group
+
     faults.reach(faults.Point.BEFORE_REQUEST, call.tool)
-    with _deciding_on(turn, call) as change:
-        requests.open_request(change, call, proposal, previous.number + 1 if previous else 1, hooks.reads)
+    with _deciding_on(turn, call, under_control=bool(standing)) as change:
+        calls.describe(call, target=proposal.target, once=proposal.once, kind=proposal.kind)
+        requests.store(change, request, proposal, required, reads=hooks.reads)
+        if standing and rules.book:
+            grants.grant_by_rule(change, request, rules.book, standing)
     return faults.reach(faults.Point.AFTER_REQUEST, call.tool)
 
 
@@ -116,7 +157,9 @@ def _escalate_changed(turn: Turn, call: Call, why: str) -> None:
     with _deciding_on(turn, call) as change:
         summary = f"{call.tool} cannot go on with the code that is deployed."
         known = [why, "The write has not run."]
-        escalations.open_escalation(change, EscalationKind.CHANGED_CODE, summary, known, call=call)
+        # What is wrong for one item of a batch is wrong for the rest, so it halts them all.
+        about = None if call.batch_id else call
+        escalations.open_escalation(change, EscalationKind.CHANGED_CODE, summary, known, call=about)
 
 
 def _draft(job: AnyJob, tool: AnyWrite, call: Call, arguments: Arguments, hooks: Hooks) -> Proposal:
@@ -141,7 +184,8 @@ def _draft(job: AnyJob, tool: AnyWrite, call: Call, arguments: Arguments, hooks:
         target=target,
         once=once,
         arguments=arguments,
-        scopes={name: scope for name, scope in scopes.items() if arguments[name] is not None},
+        scopes={name: scope for name, scope in scopes.items() if arguments[name] is not None and not call.ruled_out},
+        sent_before=call.ruled_out,
         basis=basis,
         facts=facts,
         on_change=tool.on_change,
@@ -152,7 +196,8 @@ def _draft(job: AnyJob, tool: AnyWrite, call: Call, arguments: Arguments, hooks:
         start_within=terms.start_within,
         if_interrupted=contract.if_interrupted(tool),
         reads_back="read_back" in tool.hooks,
-        done_when=job.check.description if job.check else None,
+        done_when=job.done_means,
+        group=hooks.group(arguments) if call.batch_id else "",
     )
 
 
@@ -161,7 +206,7 @@ def _escalate_if_repeated(turn: Turn, call: Call) -> bool:
         return False
     refused = list(turn.run.calls.filter(state=CallState.REFUSED, tool=call.tool, target=call.target))
     same = sum(earlier.given_digest == call.given_digest for earlier in refused)
-    if same < MOST_SAME_REFUSALS and len(refused) < MOST_REFUSALS_A_TARGET:
+    if not is_too_often(same, len(refused)):
         return False
     with _deciding_on(turn, call) as change:
         summary = f"{call.tool} is proposed again after {len(refused)} refusals."
@@ -175,9 +220,9 @@ def _escalate_if_repeated(turn: Turn, call: Call) -> bool:
 
 
 @contextmanager
-def _deciding_on(turn: Turn, call: Call) -> Iterator[Change]:
+def _deciding_on(turn: Turn, call: Call, *, under_control: bool = False) -> Iterator[Change]:
     """A new call is stored with whatever first happens to it, which saves a commit."""
-    with turn.deciding() as change:
+    with turn.deciding(under_control=under_control) as change:
         if call._state.adding:
             calls.propose(change, call)
         yield change

@@ -2,7 +2,7 @@
 
 from approvals import differences
 from approvals.differences import Difference
-from approvals.models import Request
+from approvals.models import Escalation, Request
 from approvals.proposal import Basis, Proposal
 from approvals.states import EscalationKind
 from engine.catalog import AnyJob
@@ -34,6 +34,7 @@ def check_facts(pinned: Arguments, facts: Arguments, reaction: OnChange) -> None
 
 def check_since(previous: Request, proposal: Proposal) -> None:
     """Asking again, say after an expiry, must not slip a change past a tool that wants more than a new vote."""
-    questions = previous.call.escalations.filter(kind=EscalationKind.DRIFT, created_at__gte=previous.changed_at)
+    about_it = Escalation.objects.filter(call=previous.call_id, kind=EscalationKind.DRIFT)
+    questions = about_it.filter(created_at__gte=previous.changed_at)
     if proposal.on_change != "ask" and not any(question.findings.changes for question in questions):
         check_facts(previous.proposal.facts, proposal.facts, proposal.on_change)

@@ -17,25 +17,25 @@ _MOST_EXHIBITS = 50
 _RECENT_READS = 50
 
 
-def resolve(run_id: UUID, job: AnyJob, grounds: Grounds) -> Basis:
-    record = _Record(run_id, job)
-    explanation = codec.clean(grounds.explanation)
-    try:
-        limits.enforce("reason_characters", len(explanation), "The length of the explanation")
-    except limits.LimitExceeded as error:
-        raise InvalidArguments(str(error)) from None
-    if grounds.evidence is None:
-        evidence = record.latest()
-    elif len(grounds.evidence) > _MOST_EXHIBITS:
-        raise InvalidArguments(f"evidence= has {len(grounds.evidence)} items, and the most is {_MOST_EXHIBITS}.")
-    else:
-        evidence = [record.exhibit(item) for item in grounds.evidence]
-    return Basis(explanation=explanation, evidence=evidence, unchanged=[record.pin(p) for p in grounds.unchanged])
+class Record:
+    """The run's reads so far. One serves every item of a batch."""
 
-
-class _Record:
     def __init__(self, run_id: UUID, job: AnyJob) -> None:
-        self._reads, self._job = queries.answered_reads(run_id), job
+        self.run_id, self._reads, self._job = run_id, queries.answered_reads(run_id), job
+
+    def resolve(self, grounds: Grounds, *, recent_by_default: bool = True) -> Basis:
+        explanation = codec.clean(grounds.explanation)
+        try:
+            limits.enforce("reason_characters", len(explanation), "The length of the explanation")
+        except limits.LimitExceeded as error:
+            raise InvalidArguments(str(error)) from None
+        if grounds.evidence is None:
+            evidence = self.latest() if recent_by_default else []
+        elif len(grounds.evidence) > _MOST_EXHIBITS:
+            raise InvalidArguments(f"evidence= has {len(grounds.evidence)} items, and the most is {_MOST_EXHIBITS}.")
+        else:
+            evidence = [self.exhibit(item) for item in grounds.evidence]
+        return Basis(explanation=explanation, evidence=evidence, unchanged=[self.pin(p) for p in grounds.unchanged])
 
     def latest(self) -> list[Exhibit]:
         newest: dict[tuple[str, str], Step] = {}
@@ -63,16 +63,20 @@ class _Record:
         oldest_first = reversed(list(self._reads[:_RECENT_READS]))
         return {codec.canonical(codec.loads(step.payload.text)["result"]): step for step in oldest_first}
 
+    @cached_property
+    def _newest(self) -> dict[tuple[str, str], int]:
+        return {(name, digest): pk for pk, name, digest in self._reads.reverse().values_list("id", "name", "digest")}
+
     def _made(self, prepared: Prepared[Any]) -> Step:
         name = prepared.tool.name
         admitting.authorize(self._job, prepared.tool)
-        step = self._reads.filter(name=name, digest=admitting.step_digest(admitting.validate(prepared))).first()
-        if step is None:
+        step_id = self._newest.get((name, admitting.step_digest(admitting.validate(prepared))))
+        if step_id is None:
             raise InvalidArguments(
                 f"because() names a read of {name} that this run has not made. "
                 f"Call {name} with the same arguments first, outside any step."
             )
-        return step
+        return self._reads.get(pk=step_id)
 
     def _of_read(self, step: Step, title: str) -> Exhibit:
         facts = codec.loads(step.payload.text)

@@ -11,9 +11,9 @@ from approvals.models import Request
 from approvals.states import EscalationKind
 from audit import clock
 from engine import recovery
-from engine.catalog import AnyWrite
+from engine.catalog import AnyWrite, version_need
 from engine.hooks import HookFailed, Hooks
-from engine.stages import asking, finalizing, settling
+from engine.stages import asking, finalizing, looking_up
 from engine.stops import Suspend
 from engine.turn import Turn
 from narrows import NotApplied, codec
@@ -46,12 +46,18 @@ def recover(turn: Turn, call: Call) -> tuple[Request, AnyWrite, datetime | None]
     failure = None
     if doubted and "lookup" in tool.hooks:
         try:
-            if _found(turn, call, tool, doubted[-1]):
+            if looking_up.found(turn, call, tool):
                 return None
             looked = "absent"
         except HookFailed as error:
             looked, failure = "failed", error
 
+    if tool.fingerprint != request.proposal.fingerprint:
+        # What makes a resend safe is the contract that the attempt was sent under, and not today's.
+        reason = f"Waiting for a worker that has {call.tool} as it was sent."
+        turn.leave_for_another(version_need(turn.run.job_id, request.proposal.fingerprint), reason)
+        ask_owner(turn, call, f"{call.tool} has changed since it was sent, so it is not sent again.")
+        return None
     verdict = recovery.decide(_situation(call, tool, request, attempts, now, looked))
     if isinstance(verdict, recovery.AskOwner):
         ask_owner(turn, call, f"{verdict.why} {failure or ''}".strip())
@@ -75,12 +81,11 @@ def recover(turn: Turn, call: Call) -> tuple[Request, AnyWrite, datetime | None]
 
 def found_before_claim(turn: Turn, call: Call, request: Request, tool: AnyWrite) -> bool:
     """A call that the owner ruled out is looked up once more before it is sent afresh."""
-    if request.number == 1 or "lookup" not in tool.hooks:
+    if not call.ruled_out:
         return False
-    earlier = call.attempts.filter(state=AttemptState.RULED_OUT).order_by("-number").first()
     asking.hold_until_retry(call, request.grant.start_by)
     try:
-        return earlier is not None and _found(turn, call, tool, earlier)
+        return looking_up.found(turn, call, tool)
     except HookFailed as error:
         raise finalizing.postpone(turn, call, error) from None
 
@@ -95,35 +100,42 @@ def abandon(change: Change, call: Call) -> None:
 
 
 def ask_owner(turn: Turn, call: Call, why: str, changes: Sequence[Difference] = ()) -> None:
+    hints = _glimpse(turn, call)
     with turn.deciding() as change:
-        escalate(change, turn, call, why, changes)
+        escalate(change, turn, call, why, changes, hints)
 
 
-def escalate(change: Change, turn: Turn, call: Call, why: str, changes: Sequence[Difference] = ()) -> None:
+def escalate(
+    change: Change, turn: Turn, call: Call, why: str, changes: Sequence[Difference] = (), hints: Sequence[str] = ()
+) -> None:
     attempts = list(call.attempts.order_by("number"))
     if not any(attempt.state in IN_DOUBT for attempt in attempts):
         calls.end(change, call, NotApplied(f"It was never sent. {why}"))
         return
     tool = turn.site.catalog.write(turn.run.job_id, call.tool)
+    if (deadline := attempts[-1].deadline) > change.now:
+        hints = [*hints, f"It may still be on its way. Do not rule it out before {deadline:%Y-%m-%d %H:%M:%S %Z}."]
     escalations.open_escalation(
         change,
         EscalationKind.UNKNOWN_OUTCOME,
         f"{call.tool} may or may not have happened.",
-        [*(f"Attempt {attempt.number}: {attempt.detail}" for attempt in attempts), why],
+        [*(f"Attempt {attempt.number}: {attempt.detail}" for attempt in attempts), *hints, why],
         call=call,
         changes=changes,
         has_lookup=tool is not None and "lookup" in tool.hooks,
     )
 
 
-def _found(turn: Turn, call: Call, tool: AnyWrite, attempt: Attempt) -> bool:
-    hooks = Hooks(tool, call.key, turn.is_cancelled)
-    receipt = hooks.lookup(codec.loads(attempt.arguments))
-    with turn.deciding() as change:
-        change.record("call.looked_up", call.id, tool=call.tool, found=receipt is not None, reads=hooks.reads)
-        if receipt is not None and not settling.apply(change, call, attempt, receipt, "lookup"):
-            settling.escalate_late(change, call, [f"Another call has taken {call.once} in the meantime."])
-    return receipt is not None
+def _glimpse(turn: Turn, call: Call) -> list[str]:
+    """What the tool's read-back sees, if it can look without a receipt. It is a hint, and settles nothing."""
+    tool, attempt = turn.site.catalog.write(turn.run.job_id, call.tool), call.attempts.latest("number")
+    if tool is None or "read_back" not in tool.hooks or "receipt" in tool.hooks["read_back"].needs:
+        return []
+    try:
+        seen = Hooks(tool, call.key, turn.is_cancelled).read_back(codec.loads(attempt.arguments), None)
+    except HookFailed:
+        return []
+    return [f"The tool's read-back, run just now, returned {codec.shorten(codec.dumps(seen), 300)}."]
 
 
 def _situation(

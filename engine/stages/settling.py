@@ -10,6 +10,7 @@ from narrows.codec import Json
 from runs.actions import calls
 from runs.changes import Change
 from runs.models import Attempt, Call
+from runs.queries import once_holder
 from runs.states import IN_DOUBT, IN_FLIGHT, AttemptState, CallState
 
 _UNKNOWN = [EscalationKind.UNKNOWN_OUTCOME]
@@ -54,8 +55,7 @@ def record(change: Change, attempt_id: int, report: Report, *, out_of_turn: bool
 
 def apply(
     change: Change, call: Call, attempt: Attempt, receipt: Json, source: Literal["tool", "lookup", "owner"]
-) -> bool:
-    """Returns False if another call took this one's `once` name while it was believed not to have happened."""
+) -> None:
     had_let_go = call.state not in IN_FLIGHT
     if had_let_go:
         requests.cancel_live(change, call, "An earlier attempt turned out to have happened.")
@@ -63,10 +63,19 @@ def apply(
     elif call.state == CallState.UNKNOWN:
         escalations.close_answered(change, call, _UNKNOWN, "The receipt arrived.")
     calls.apply(change, call, attempt, receipt, source)
-    return not had_let_go or calls.take_once(call)
+    if had_let_go:
+        calls.take_once(call)
 
 
 def escalate_late(change: Change, call: Call, known: list[str]) -> None:
+    """Says too what may have been done in its place, and voids the grants that were given in ignorance of it."""
+    if holder := once_holder(call):
+        known = [f"Run {holder.run_id} has since taken {call.once}, so it may have happened twice.", *known]
+    later = change.run.calls.filter(position__gt=call.position, tool=call.tool, target=call.target)
+    for other in later.exclude(state__in=[CallState.REFUSED, CallState.FAILED, CallState.NOT_APPLIED])[:20]:
+        requests.cancel_live(change, other, "An earlier call turned out to have happened.")
+        fate = "is asked about afresh if you carry on" if other.state == CallState.WAITING else f"is {other.state}"
+        known = [f"The job has since called {call.tool} on this target again, and that call {fate}.", *known]
     summary = f"{call.tool} turned out to have happened, after it was treated as if it had not."
     escalations.open_escalation(change, EscalationKind.LATE_RECEIPT, summary, known, call=call)
     change.wake()
@@ -85,7 +94,7 @@ def _take_receipt(change: Change, call: Call, attempt: Attempt, receipt: Json, *
             *(["An owner had said that it did not happen."] if ruled_out else []),
             "It had been sent again by then, so it may have happened twice."
             if resent
-            else "It was not sent again, and any request to do so is cancelled.",
+            else "This call was not sent again, and any request to do so is cancelled.",
         ]
         escalate_late(change, call, known)
 

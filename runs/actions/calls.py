@@ -1,13 +1,16 @@
 """A write's transitions, with the target and the `once` name that it holds."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal
 
+from django.db.models import QuerySet
+
 from narrows import codec
 from narrows.codec import Json
-from narrows.errors import NarrowsError, NotApplied, Refused
+from narrows.errors import Failed, NarrowsError, NotApplied, Refused
 from runs.changes import Change
-from runs.models import Attempt, Call, Once, Target
+from runs.models import Attempt, Batch, Call, Once, Target
 from runs.states import (
     CALL_MOVES,
     IN_DOUBT,
@@ -18,6 +21,8 @@ from runs.states import (
     ReadBack,
     check_move,
 )
+
+_ROWS_AT_A_TIME = 500
 
 
 def propose(change: Change, call: Call) -> None:
@@ -34,6 +39,28 @@ def propose(change: Change, call: Call) -> None:
     )
 
 
+def propose_all(change: Change, batch: Batch, admitted: Sequence[tuple[Call, Failed | None]]) -> None:
+    """Each call's arguments are recorded with its draft. One that was not admitted is stored as failed."""
+    batch.save(force_insert=True)
+    for call, failure in admitted:
+        call.batch, call.created_at = batch, change.now
+        if failure:
+            call.state, call.settled_at = CallState.FAILED, change.now
+            call.error, call.reason = type(failure).__name__, codec.clean(failure.reason)
+    Call.objects.bulk_create([call for call, _ in admitted], _ROWS_AT_A_TIME)
+    change.run.lost_leases = 0
+    listed = [[call.key, call.tool, call.target, call.reason] for call, _ in admitted]
+    change.record("batch.proposed", batch.first, size=batch.size, calls=listed)
+
+
+def end_all(change: Change, waiting: QuerySet[Call], error: Refused) -> None:
+    """`end` for many calls, in one statement. An unclaimed call holds nothing that must be released."""
+    waiting, name, reason = waiting.filter(state=CallState.WAITING), type(error).__name__, codec.clean(error.reason)
+    if keys := [str(key) for key in waiting.values_list("id", flat=True)]:
+        waiting.update(state=CallState.REFUSED, error=name, reason=reason, settled_at=change.now, retry_at=None)
+        change.record("batch.refused", count=len(keys), error=name, reason=reason, calls=keys)
+
+
 def end(change: Change, call: Call, error: NarrowsError) -> None:
     """Settles a call that changed nothing. The job gets this error, now and on every replay."""
     if isinstance(error, NotApplied):
@@ -42,7 +69,9 @@ def end(change: Change, call: Call, error: NarrowsError) -> None:
         state = CallState.REFUSED if isinstance(error, Refused) else CallState.FAILED
     call.error, call.reason = type(error).__name__, codec.clean(error.reason)
     _move(change, call, state)
-    _release_all(call)
+    release_target(call)
+    if call.once and not call.ruled_out:
+        Once.objects.filter(call=call).delete()
     change.record(f"call.{state}", call.id, tool=call.tool, error=call.error, reason=call.reason)
 
 
@@ -50,6 +79,12 @@ def back_off(change: Change, call: Call, hook: str, why: str, delay: timedelta) 
     call.tries, call.retry_at = min(call.tries + 1, 1_000), change.now + delay
     call.save(update_fields=["tries", "retry_at"])
     change.record("call.hook_failed", call.id, tool=call.tool, hook=hook, why=why, tries=call.tries)
+
+
+def describe(call: Call, *, target: str, once: str, kind: str) -> None:
+    """As its newest request names it, which may differ after a deploy."""
+    call.target, call.once, call.kind, call.tries, call.retry_at = target, once, kind, 0, None
+    call.save(update_fields=["target", "once", "kind", "tries", "retry_at"])
 
 
 def forget_tries(call: Call) -> None:
@@ -105,6 +140,7 @@ def apply(
 ) -> None:
     """The target stays held for the read-back, so that no other write can be mistaken for this one's result."""
     call.applied_attempt, call.receipt, call.receipt_from = attempt, codec.dumps(receipt), source
+    call.ruled_out = False
     call.read_back = ReadBack.PENDING if attempt.reads_back else ReadBack.NONE
     _move(change, call, CallState.APPLIED)
     if not attempt.reads_back:
@@ -116,12 +152,22 @@ def rule_out(change: Change, call: Call) -> None:
     """The owner's word that no attempt so far happened."""
     for attempt in call.attempts.filter(state__in=IN_DOUBT):
         end_attempt(change, attempt, AttemptState.RULED_OUT, attempt.detail)
+    call.ruled_out = True
+    call.save(update_fields=["ruled_out"])
+
+
+def let_go(change: Change, call: Call, why: str) -> None:
+    """For a call that was ruled out and then ended, once nothing more can be learnt of it."""
+    call.ruled_out, call.tries, call.retry_at = False, 0, None
+    call.save(update_fields=["ruled_out", "tries", "retry_at"])
+    Once.objects.filter(call=call).delete()
+    change.record("call.let_go", call.id, tool=call.tool, why=why)
 
 
 def ask_afresh(change: Change, call: Call) -> None:
     call.expiries = call.reasks = 0
     _move(change, call, CallState.WAITING)
-    _release_all(call)
+    release_target(call)
     change.record("call.reopened", call.id, tool=call.tool)
 
 
@@ -142,15 +188,9 @@ def release_target(call: Call) -> None:
     Target.objects.filter(holder=call).update(holder=None)
 
 
-def _release_all(call: Call) -> None:
-    release_target(call)
-    if call.once:
-        Once.objects.filter(call=call).delete()
-
-
 _MOVED_WITH_STATE = (
     *("state", "error", "reason", "applied_attempt", "receipt", "receipt_from", "read_back", "settled_at"),
-    *("tries", "retry_at", "expiries", "reasks"),
+    *("tries", "retry_at", "expiries", "reasks", "ruled_out"),
 )
 
 

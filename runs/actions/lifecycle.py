@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from decimal import Decimal
 
 from audit import clock
 from narrows import codec
@@ -48,6 +49,15 @@ def store_result(change: Change, result: Json) -> None:
     change.run.phase = change.run.remaining = ""
     change.run.lost_leases = 0
     change.record("run.returned", result=result)
+
+
+def ask_acceptance(change: Change, acceptor: str) -> None:
+    change.run.acceptor = acceptor
+    change.record("acceptance.asked", acceptor)
+
+
+def add_cost(change: Change, usd: Decimal) -> None:
+    change.run.cost_micro_usd = (change.run.cost_micro_usd or 0) + round(usd * 1_000_000)
 
 
 def record_check(change: Change, *, held: bool, why: str, holding_since: datetime | None, reads: list[Json]) -> None:

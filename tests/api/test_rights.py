@@ -8,6 +8,7 @@ from console.api.routes import api
 from principals import actions as accounts
 from principals.roles import Role
 from tests.support.payments import refund_job
+from tests.support.shop import Shop, catalog_job
 
 SEE = {"operator", "owner", "auditor", "agent"}
 STEER = {"operator", "owner"}
@@ -23,6 +24,10 @@ ROUTES = [
     ("POST", "/runs/{run_id}/resume", {}, STEER),
     ("POST", "/runs/{run_id}/signals/{name}", {}, START),
     ("GET", "/requests/{request_id}", None, SEE),
+    ("GET", "/requests/{request_id}/items", None, SEE),
+    ("POST", "/runs/{run_id}/accept", {}, {"owner"}),
+    ("POST", "/runs/{run_id}/reject", {"reason": "No."}, {"owner"}),
+    ("GET", "/runs/{run_id}/coverage", None, SEE),
     ("POST", "/requests/{request_id}/preview", {"decision": "approve"}, {"operator"}),
     ("POST", "/requests/{request_id}/votes", {"decision": "approve"}, {"operator"}),
     ("POST", "/requests/{request_id}/revoke", {"reason": "No."}, STEER),
@@ -36,8 +41,9 @@ LISTS = ["/runs", "/requests", "/escalations"]
 def scene(world, psp):
     """A pending request and an open escalation, both in runs that `agent` started."""
     psp.after = [OSError()]
-    escalation = world.escalation(world.approve(world.start(job := refund_job(psp), payment_id="p2"), by=world.second))
-    request = world.pending(world.start(job))
+    escalation = world.escalation(world.approve(world.start(refund_job(psp)), by=world.second))
+    world.deploy()
+    request = world.pending(world.start(catalog_job(Shop(2), name="refund_order")))
     world.stranger = world.account("stranger", Role.AGENT, jobs=["unrelated"])
 
     def call(client, method, path, body):
@@ -55,7 +61,8 @@ def test_this_file_covers_every_route():
     paths = api.get_openapi_schema(path_prefix="")["paths"]
     served = {(method.upper(), path) for path, methods in paths.items() for method in methods}
     covered = {route[:2] for route in ROUTES} | {("GET", path) for path in LISTS}
-    assert served - covered == {("POST", "/alertmanager/{job}")}
+    # These are about a job and not a run, and their own files test their rights.
+    assert {path.split("/")[1] for _, path in served - covered} <= {"alertmanager", "freezes"}
 
 
 @pytest.mark.parametrize(("method", "path", "body", "allowed"), ROUTES, ids=[" ".join(r[:2]) for r in ROUTES])

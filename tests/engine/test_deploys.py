@@ -36,7 +36,7 @@ def test_an_unrelated_change_resumes(world, psp):
 def test_a_changed_tool_is_asked_about_again(world, psp):
     run = world.start(refund_job(psp))
     world.deploy(refund_job(psp, version=2))
-    with pytest.raises(Conflict, match="cannot check a narrowing"):
+    with pytest.raises(Conflict, match="Try again when the deploy"):
         world.vote(run, narrow={"cents": 1})
 
     run = world.approve(run)
@@ -91,6 +91,7 @@ def test_a_contract_deployed_after_a_send_does_not_make_that_send_safe_to_repeat
     world.deploy(refund_job(psp, retry=Idempotent()))
     world.settle()
     assert (len(psp.sends), world.escalation(run).kind) == (1, "unknown_outcome")
+    assert "has changed since it was sent" in world.escalation(run).findings.known[-1]
 
 
 def test_input_that_no_longer_fits_the_job_escalates(world, psp):
@@ -103,3 +104,11 @@ def test_input_that_no_longer_fits_the_job_escalates(world, psp):
     world.vote(run, "deny", reason="No.")
     world.settle()
     assert "no longer fits the job" in world.escalation(run).findings.known[0]
+
+
+def test_a_read_that_is_moved_past_a_write_does_not_replay_what_was_true_before_it(world, psp):
+    def body(payment, refund):
+        refund("p1", 1000)
+        return payment("p1")["refunded"]
+
+    assert world.approve(deployed(world, psp, body)).result == "1000"

@@ -1,11 +1,12 @@
 """A body that overruns its timeout goes on, and what it returns is kept whatever was decided meanwhile."""
 
 import threading
+from contextlib import suppress
 
 import pytest
 
-from narrows import Idempotent, NotApplied, current_call
-from tests.support.payments import Provider, refund_job
+from narrows import Idempotent, NotApplied, Returned, current_call, job
+from tests.support.payments import Provider, refund_job, refund_tools
 from tests.support.programs import until
 
 pytestmark = pytest.mark.usefixtures("transactional_db")
@@ -84,3 +85,36 @@ def test_a_late_receipt_for_an_idempotent_write_that_was_resent_needs_nobody(wor
     keyed = Provider(honours_keys=True)
     run = Slow(world, keyed, retry=Idempotent()).let_go()
     assert (run.state, len(keyed.sends), len(keyed.refunds), run.escalations.count()) == ("verified", 2, 1, 0)
+
+
+def test_a_receipt_after_another_run_took_its_once_name_says_so(world, psp):
+    slow = Slow(world, psp, once="refund:{payment_id}")
+    world.vote(world.resolve(slow.run, "not_applied"), "deny", reason="Start afresh.")
+    world.settle()
+    other = world.approve(world.start(world.catalog["refund_order"]))
+    assert f"Run {other.id} has since taken refund:p1" in world.escalation(slow.let_go()).findings.known[0]
+
+
+def test_a_receipt_after_the_job_proposed_the_write_anew_voids_that_grant(world, psp):
+    _, refund = refund_tools(psp, timeout=1)
+
+    @job(tools=[refund], name="refund_order")
+    def obliging():
+        with suppress(Returned):
+            refund("p1", 1000)
+        refund("p1", 900)
+
+    world.deploy(obliging)
+    slow = Slow(world, psp)
+    world.vote(world.resolve(slow.run, "not_applied"), "request_changes", reason="Less.")
+    world.settle()
+    anew = world.vote(slow.run)
+
+    run = slow.let_go()
+
+    assert "has since called refund on this target again" in world.escalation(run).findings.known[0]
+    assert (world.state(anew), world.resolve(run, "continue").waiting_for, len(psp.sends)) == (
+        "cancelled",
+        "approval",
+        1,
+    )

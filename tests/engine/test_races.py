@@ -1,44 +1,21 @@
-"""Rivals on threads, each with its own connection to the database. There is always one winner."""
+"""Every race has one winner."""
 
-import random
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import connections
 
 from audit.queries import first_fault
 from engine.actions import deciding, resolving, starting, steering
-from narrows.problems import Conflict
 from principals import actions as accounts
 from principals.roles import Role
 from runs.models import Run
 from tests.support.payments import refund_job
+from tests.support.racing import race
 
 pytestmark = pytest.mark.usefixtures("transactional_db")
 
 ROUNDS = range(12)
-
-
-def race(*rivals, seed, spread=0.004):
-    """Whether each rival got through. The seed staggers them, so that the rounds cover more than one order."""
-    line, delays = threading.Barrier(len(rivals)), random.Random(seed)
-
-    def run(rival, delay):
-        try:
-            connections["default"].ensure_connection()
-            line.wait(30)
-            time.sleep(delay)
-            rival()
-        except Conflict:
-            return False
-        finally:
-            connections.close_all()
-        return True
-
-    with ThreadPoolExecutor(len(rivals)) as pool:
-        return list(pool.map(run, rivals, [delays.uniform(0, spread) for _ in rivals]))
 
 
 def sends_for(psp, run):

@@ -74,3 +74,13 @@ def test_a_read_inside_the_writes_own_arguments_is_its_checkpoint(psp):
         return refund.because("In full.")("p1", cents=payment("p1")["cents"]).arguments
 
     assert answers(nested)["Last checkpoint before it"].text.startswith("The read payment.")
+
+
+def test_a_tool_that_the_job_calls_and_does_not_list_is_found(psp):
+    payment, refund = refund_tools(psp)
+
+    @job(tools=[payment])
+    def forgetful():
+        refund("p1", payment("p1")["cents"])
+
+    assert contract.unlisted(forgetful) == ["refund"]

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from decimal import Decimal
+from itertools import permutations
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from narrows.codec import canonical
-from narrows.scope import NotNarrower, Scope, is_within, narrow
+from narrows.scope import NotNarrower, Scope, intersect, is_within, narrow
 from tests.support.scopes import PROPOSED, SCOPES, allowed_choices, any_choices, is_no_wider
 
 
@@ -61,7 +62,8 @@ def test_empty_never_means_all(name, blank):
     [
         ({"service": "checkout"}, "is pinned"),
         ({"region": ["eu"]}, "is not a parameter"),
-        ({"regions": ["eu", "eu"]}, "one too many"),
+        ({"regions": ["eu", "eu"]}, "is there too often"),
+        ({"regions": ["sa"]}, "was not"),
         ({"regions": "eu"}, "must be a list"),
         ({"spare": ["db-2"]}, "must stay"),
         ({"spare": ["db-1", " "]}, "cannot gain an empty item"),
@@ -110,3 +112,19 @@ def test_large_integers_are_compared_exactly(cents):
 def test_a_proposal_already_past_its_bound_cannot_move_toward_it():
     with pytest.raises(NotNarrower):
         narrow({"n": 3}, {"n": Scope(rule="lower", number="integer", bound="5")}, {"n": 4})
+
+
+@given(st.lists(allowed_choices, min_size=1, max_size=3), allowed_choices)
+def test_an_intersection_has_no_order_and_is_the_widest_call_within_every_vote(votes, rival):
+    each = [narrow(PROPOSED, SCOPES, vote) for vote in votes]
+    if not set.intersection(*(set(allowed["regions"]) for allowed in each)):
+        with pytest.raises(NotNarrower, match="no item left"):
+            intersect(PROPOSED, SCOPES, votes)
+        return
+    final = intersect(PROPOSED, SCOPES, votes)
+    assert all(intersect(PROPOSED, SCOPES, order) == final for order in permutations(votes))
+    assert all(is_within(final, allowed, SCOPES) for allowed in each)
+    for name, choice in rival.items():
+        other = final | {name: narrow(PROPOSED, SCOPES, {name: choice})[name]}
+        if name != "spare" and all(is_within(other, allowed, SCOPES) for allowed in each):
+            assert is_within(other, final, SCOPES)

@@ -2,11 +2,13 @@
 
 from django.test import Client
 
-from approvals.actions.requests import Ballot
+from approvals import policy
+from approvals.actions.grants import Ballot
 from approvals.models import Escalation, Request
+from approvals.rules import Rules
 from approvals.states import Decision
 from audit.models import Event
-from engine.actions import deciding, resolving, starting
+from engine.actions import deciding, governing, resolving, starting
 from engine.rig import Rig
 from principals import actions as accounts
 from principals.roles import Role
@@ -53,7 +55,7 @@ class World(Rig):
 
     @staticmethod
     def pending(run):
-        return Request.objects.get(run=run, state="pending")
+        return Request.objects.get(run=run, state="pending", place=None)
 
     @staticmethod
     def escalation(run):
@@ -80,6 +82,19 @@ class World(Rig):
         resolving.resolve(by or self.owner, self.catalog, self.escalation(run).id, choice, reason, receipt)
         self.settle()
         return self.fresh(run)
+
+    def rules(self, job, *rules, standing=()):
+        """Puts these in force, each a dict with a name made up if it has none."""
+        if not hasattr(self, "co_owner"):
+            self.co_owner = self.account("co-owner", Role.OWNER)
+        named = [
+            [{"name": f"{kind} {n}"} | rule for n, rule in enumerate(of)]
+            for kind, of in (("rule", rules), ("standing", standing))
+        ]
+        book = policy.in_force(job_named(job).name).book
+        content, base = Rules(rules=named[0], standing=named[1]), book.version if book else 0
+        version = governing.propose(self.owner, job, content, "For the test.", based_on=base).version
+        governing.confirm(self.co_owner, job, version)
 
     @staticmethod
     def api(account):

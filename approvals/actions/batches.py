@@ -1,0 +1,123 @@
+"""Putting drafted items under one request, and closing that request once they have all moved on."""
+
+import os.path
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from approvals.actions import escalations, requests
+from approvals.models import Request
+from approvals.proposal import Basis, Items, Proposal
+from approvals.requirement import Requirement
+from approvals.states import EscalationKind, RequestState
+from narrows import codec
+from runs.changes import Change
+from runs.models import Batch
+
+
+@dataclass(frozen=True)
+class Gathered:
+    proposal: Proposal
+    required: Requirement
+    judged_under: str
+
+
+def drafts(batch: Batch) -> QuerySet[Request]:
+    """The items that nobody has been shown yet."""
+    unsealed = Request.objects.filter(run=batch.run_id, state=RequestState.PENDING, place__isnull=False, batch=None)
+    return unsealed.order_by("place")
+
+
+def gather(batch: Batch) -> Gathered:
+    """The one proposal that stands for all the drafts. It reads each, so it is made before the run is locked."""
+    by_tool: dict[str, Proposal] = {}
+    digests, targets, stamps, requirements = [], set(), set(), set()
+    for item in drafts(batch).iterator():
+        by_tool.setdefault(item.proposal.tool, item.proposal)
+        digests.append(item.digest)
+        targets.add(item.proposal.target)
+        stamps.add(item.judged_under)
+        requirements.add(item.requires)
+    required = Requirement()
+    for text in requirements:
+        required = required.both(Requirement.parse(text))
+    tools = list(by_tool.values())
+
+    def joined(field: str, between: str = ", ") -> str:
+        return between.join(dict.fromkeys(filter(None, (getattr(tool, field) for tool in tools))))
+
+    count, name = len(digests), joined("tool").replace("_", " ").strip().capitalize()
+    proposal = Proposal(
+        nonce=secrets.token_hex(16),
+        job=tools[0].job,
+        call="",
+        tool=joined("tool"),
+        kind="destructive" if any(tool.kind == "destructive" for tool in tools) else "write",
+        version=joined("version"),
+        fingerprint=joined("fingerprint"),
+        description=joined("description", " "),
+        summary=f"{name}: {count:,} write{'s' * (count > 1)} to {len(targets):,} target{'s' * (len(targets) > 1)}",
+        target=os.path.commonprefix(list(targets)) + "*" * (len(targets) > 1),  # noqa: RUF071 - targets are not paths
+        once="",
+        arguments={},
+        scopes={},
+        basis=Basis.parse(batch.grounds),
+        facts={},
+        on_change=tools[0].on_change,
+        preview=None,
+        risk=joined("risk"),
+        identity=joined("identity"),
+        decide_within=min(tool.decide_within for tool in tools),
+        start_within=min(tool.start_within for tool in tools),
+        if_interrupted=joined("if_interrupted", " "),
+        reads_back=all(tool.reads_back for tool in tools),
+        done_when=tools[0].done_when,
+        items=Items(count=count, digest=_digest(digests)),
+    )
+    return Gathered(proposal, required, stamps.pop() if len(stamps) == 1 else "")
+
+
+def seal(change: Change, batch: Batch, gathered: Gathered) -> None:
+    items = drafts(batch)
+    if overdue := requests.calls_of(items).filter(expiries__gt=1).update(expiries=1):
+        # The drafts go, so that "ask again" reads the facts as they are then.
+        requests.move_items(change, items, RequestState.CANCELLED, "It had expired twice.")
+        summary = f"The request to run {gathered.proposal.tool} has expired again."
+        known = [
+            f"{overdue:,} of the batch's writes were twice not decided, or not started, in time. They have not run."
+        ]
+        escalations.open_escalation(change, EscalationKind.EXPIRY, summary, known)
+        return
+    earlier = Request.objects.filter(call__in=items.values("call"), batch__isnull=False).order_by("-batch__created_at")
+    request = Request(
+        number=change.run.requests.filter(call=None).count() + 1,
+        follows_id=earlier.values_list("batch", flat=True).first(),
+        judged_under=gathered.judged_under,
+    )
+    requests.store(change, request, gathered.proposal, gathered.required)
+    items.update(batch=request, decide_by=request.decide_by)
+
+
+def conclude(change: Change, request: Request) -> None:
+    """For a batch's request that is live, and has no live item left."""
+    if request.state == RequestState.PENDING:
+        requests.move(change, request, RequestState.CANCELLED, "None of its items is left to decide.")
+    elif request.items.filter(state=RequestState.USED).exists():
+        requests.move(change, request, RequestState.USED)
+    else:
+        requests.move(change, request, RequestState.STALE, "None of its items could be run as it was approved.")
+
+
+@lru_cache(maxsize=16)
+def members(request_id: UUID, sealed: str) -> frozenset[str]:
+    """The digests of a batch's items, or none if they are not those that were sealed."""
+    digests = list(Request.objects.filter(batch=request_id).order_by("place").values_list("digest", flat=True))
+    return frozenset(digests if _digest(digests) == sealed else ())
+
+
+def _digest(digests: Iterable[str]) -> str:
+    return codec.digest("".join(digests))

@@ -1,0 +1,168 @@
+"""From votes, or from a standing rule, to a grant."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from decimal import Decimal
+from uuid import UUID
+
+from approvals import freezes, policy
+from approvals.actions import escalations, requests
+from approvals.models import Allowance, Exclusion, Grant, Request, Rulebook, Vote
+from approvals.policy import Policy
+from approvals.proposal import DryRun
+from approvals.requirement import Requirement
+from approvals.rules import StandingRule, Subject
+from approvals.states import Decision, EscalationKind, RequestState
+from narrows import codec
+from narrows.codec import Arguments, Json
+from narrows.errors import Denied, Returned
+from principals.models import Account
+from runs.actions import calls
+from runs.changes import Change
+
+_ROWS_AT_A_TIME = 500
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """One person's answer, as they gave it."""
+
+    digest: str
+    decision: Decision
+    narrow: Arguments = field(default_factory=dict)
+    valid_for: int | None = None
+    reason: str = ""
+    exclude: frozenset[UUID] = frozenset()
+    """The items of a batch that it leaves out."""
+
+
+@dataclass(frozen=True)
+class FinalCall:
+    """What would run if a ballot were granted, within the approvals that came before it."""
+
+    arguments: Arguments
+    summary: str
+    preview: DryRun | None
+    items: int | None = None
+    """How many of a batch's items."""
+
+
+def cast(change: Change, request: Request, voter: Account, ballot: Ballot, *, self_approved: bool) -> Vote:
+    """One refusal ends the request. An approval only counts toward its quorum."""
+    vote = Vote.objects.create(
+        request=request,
+        voter=voter,
+        standing=voter.standing,
+        digest=ballot.digest,
+        decision=ballot.decision,
+        narrow=codec.canonical(ballot.narrow),
+        valid_for=ballot.valid_for,
+        reason=ballot.reason,
+        self_approved=self_approved,
+        at=change.now,
+    )
+    Exclusion.objects.bulk_create([Exclusion(vote=vote, item_id=item) for item in ballot.exclude], _ROWS_AT_A_TIME)
+    change.record(
+        "vote.cast",
+        request.id,
+        digest=ballot.digest,
+        decision=ballot.decision,
+        narrow=ballot.narrow,
+        exclude=sorted(map(str, ballot.exclude)),
+        valid_for=ballot.valid_for,
+        reason=ballot.reason,
+        self_approved=self_approved,
+    )
+    if ballot.decision is Decision.DENY:
+        requests.refuse(change, request, RequestState.DENIED, Denied(ballot.reason))
+    elif ballot.decision is Decision.REQUEST_CHANGES:
+        requests.refuse(change, request, RequestState.RETURNED, Returned(ballot.reason))
+    return vote
+
+
+def grant(change: Change, request: Request, final: FinalCall, votes: Sequence[Vote]) -> None:
+    for vote in votes if request.is_batch else ():
+        left_out = requests.live_items(request).filter(exclusions__vote=vote)
+        why = f"Left out by {vote.voter.username}{f': {vote.reason}' if vote.reason else '.'}"
+        calls.end_all(change, requests.calls_of(left_out), Denied(why))
+        requests.move_items(change, left_out, RequestState.DENIED, why)
+    valid_for = min(filter(None, [request.longest_validity, *(vote.valid_for for vote in votes)]))
+    _grant(change, request, final, valid_for, Grant(), approvers=[vote.voter.username for vote in votes])
+
+
+def grant_by_rule(change: Change, request: Request, book: Rulebook, rule: StandingRule) -> None:
+    proposal = request.proposal
+    final = FinalCall(proposal.arguments, proposal.summary, proposal.preview)
+    by_rule = Grant(rule=rule.name, rule_key=rule.key, rulebook=book)
+    _grant(change, request, final, request.longest_validity, by_rule, rule=rule.name, rules_version=book.version)
+
+
+def draw_on(rule: StandingRule, subject: Subject) -> bool:
+    """Counts one call against a standing rule, if it has room. Rival claims queue on its row."""
+    Allowance.objects.bulk_create([Allowance(job_id=subject.job, rule=rule.key)], ignore_conflicts=True)
+    allowance = Allowance.objects.select_for_update().get(job=subject.job, rule=rule.key)
+    if not policy.has_room(allowance, rule, subject):
+        return False
+    allowance.count += 1
+    allowance.total = str(Decimal(allowance.total) + (rule.amount(subject) or 0))
+    allowance.save(update_fields=["count", "total"])
+    return True
+
+
+def bind(change: Change, request: Request, rules: Policy) -> None:
+    """Holds a pending request to today's rules as well as to all that it was under before."""
+    if request.judged_under == rules.stamp:
+        return
+    required = Requirement()
+    for each in list(requests.live_items(request)) if request.is_batch else [request]:
+        its_own = rules.require(policy.subject_of(each.proposal))
+        if its_own.forbidden:
+            tighten(change, each, its_own)
+            requests.refuse(change, each, RequestState.CANCELLED, Denied(its_own.forbidden))
+            change.wake()
+        else:
+            required = required.both(its_own)
+    if request.is_batch and not requests.live_items(request).exists():
+        requests.move(change, request, RequestState.CANCELLED, "The rules now forbid every item.")
+    request.judged_under = rules.stamp
+    request.save(update_fields=["judged_under"])
+    tighten(change, request, required)
+
+
+def tighten(change: Change, request: Request, more: Requirement) -> None:
+    required = request.requirement.both(more)
+    if required != request.requirement:
+        request.requires = required.text()
+        if required.decide_within:
+            request.decide_by = min(request.decide_by, request.created_at + timedelta(seconds=required.decide_within))
+        request.save(update_fields=["requires", "decide_by"])
+        until = request.decide_by.isoformat()
+        change.record("request.tightened", request.id, requirement=required.data(), decide_by=until)
+        change.wake()
+
+
+def answer_quorum(change: Change) -> None:
+    """The request has been decided, so there was a quorum after all."""
+    escalations.close_answered(change, None, [EscalationKind.QUORUM], "The request was decided.")
+    escalations.carry_on(change)
+
+
+def _grant(change: Change, request: Request, final: FinalCall, seconds: float, grant: Grant, **facts: Json) -> None:
+    grant.request, grant.arguments, grant.summary = request, codec.dumps(final.arguments), final.summary
+    grant.preview = final.preview.text() if final.preview else ""
+    grant.granted_at, grant.start_by = change.now, change.now + timedelta(seconds=seconds)
+    grant.last_freeze = freezes.latest_number()
+    grant.save(force_insert=True)
+    if request.is_batch:
+        shared = {"granted_at": grant.granted_at, "start_by": grant.start_by, "last_freeze": grant.last_freeze}
+        of_items = [
+            Grant(request_id=item, arguments=codec.dumps(codec.loads(text)["arguments"]), summary=summary, **shared)
+            for item, text, summary in requests.live_items(request).values_list("id", "text", "summary").iterator()
+        ]
+        Grant.objects.bulk_create(of_items, _ROWS_AT_A_TIME)
+    preview = final.preview.data() if final.preview else None
+    until = grant.start_by.isoformat()
+    requests.move(
+        change, request, RequestState.GRANTED, arguments=final.arguments, preview=preview, start_by=until, **facts
+    )

@@ -1,0 +1,89 @@
+"""Reads of a batch's items, and of how much of its work a run has covered."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from uuid import UUID
+
+from django.db.models import Case, Count, Exists, F, OuterRef, Q, QuerySet, TextField, Value, When
+
+from approvals.models import Request
+from approvals.states import RequestState
+from narrows import codec
+from runs.models import Call, Step
+from runs.states import CallState, ReadBack, StepKind
+
+
+class ItemState(StrEnum):
+    PROPOSED = "proposed"
+    APPROVED = "approved"
+    STARTED = "started"
+    UNKNOWN = "unknown"
+    APPLIED = "applied"
+    VERIFIED = "verified"
+    """Applied, and its target was read back."""
+    NOT_APPLIED = "not_applied"
+    EXCLUDED = "excluded"
+    DENIED = "denied"
+    RETURNED = "returned"
+    EXPIRED = "expired"
+    REVOKED = "revoked"
+    STALE = "stale"
+    CANCELLED = "cancelled"
+
+
+def of(batch: Request, now: datetime) -> QuerySet[Request]:
+    """In the job's order, each with its `item_state`: what became of it under this request."""
+    used, overdue = Q(state=RequestState.USED), batch.is_overdue(now)
+    ran_under_it = used & Q(call__applied_attempt__request_id=F("id"))
+    state = Case(
+        When(state=RequestState.PENDING, then=Value(ItemState.EXPIRED if overdue else ItemState.PROPOSED)),
+        When(state=RequestState.GRANTED, then=Value(ItemState.EXPIRED if overdue else ItemState.APPROVED)),
+        When(ran_under_it & Q(call__read_back=ReadBack.CONFIRMED), then=Value(ItemState.VERIFIED)),
+        When(ran_under_it, then=Value(ItemState.APPLIED)),
+        When(used & Q(call__state__in=[CallState.STARTED, CallState.UNKNOWN]), then=F("call__state")),
+        When(used, then=Value(ItemState.NOT_APPLIED)),
+        When(Q(state=RequestState.DENIED) & ~Q(batch__state=RequestState.DENIED), then=Value(ItemState.EXCLUDED)),
+        default=F("state"),
+        output_field=TextField(),
+    )
+    return batch.items.annotate(item_state=state).order_by("place")
+
+
+def counts(batch: Request, now: datetime) -> dict[ItemState, int]:
+    rows = of(batch, now).order_by().values_list("item_state").annotate(Count("id"))  # type: ignore[misc]
+    return {ItemState(state): count for state, count in rows}
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The first two, and `left_by_job`, are the job's own word. The rest are counted from the record."""
+
+    in_scope: int | None
+    investigated: int | None
+    left_by_job: dict[str, str]
+    proposed: int
+    approved: int
+    applied: int
+    verified: int
+
+    @property
+    def unresolved(self) -> int:
+        return len(self.left_by_job) + self.proposed - self.applied
+
+
+def coverage(run_id: UUID) -> Coverage | None:
+    """None for a run that has no batch and has reported none."""
+    reported = Step.objects.filter(run=run_id, kind=StepKind.COVERAGE).select_related("payload").order_by("id").last()
+    report = codec.loads(reported.payload.text)["result"] if reported else {}
+    standing = Request.objects.filter(call=OuterRef("pk"), state__in=[RequestState.GRANTED, RequestState.USED])
+    counted = Call.objects.filter(run=run_id).aggregate(
+        batched=Count("batch"),
+        proposed=Count("id"),
+        approved=Count("id", filter=Q(Exists(standing))),
+        applied=Count("id", filter=Q(state=CallState.APPLIED)),
+        verified=Count("id", filter=Q(read_back=ReadBack.CONFIRMED)),
+    )
+    if not counted.pop("batched") and not reported:
+        return None
+    return Coverage(report.get("in_scope"), report.get("investigated"), report.get("unresolved", {}), **counted)

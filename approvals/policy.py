@@ -1,0 +1,67 @@
+"""The rules in force for a job: security's invariants, and its owners' active rulebook."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+
+from approvals import invariants
+from approvals.models import Allowance, Rulebook
+from approvals.proposal import Proposal
+from approvals.requirement import Requirement
+from approvals.rules import Rule, StandingRule, Subject
+from approvals.states import RulebookState
+from narrows import codec
+from narrows.codec import Arguments
+from principals.queries import all_hold
+from principals.roles import Role
+
+
+def subject_of(proposal: Proposal, arguments: Arguments | None = None) -> Subject:
+    chosen = proposal.arguments if arguments is None else arguments
+    return Subject(proposal.job, proposal.tool, proposal.kind, proposal.target, chosen)
+
+
+@dataclass(frozen=True)
+class Policy:
+    rules: Sequence[Rule]
+    book: Rulebook | None
+
+    @cached_property
+    def stamp(self) -> str:
+        """Equal for equal rules, so that a request already judged under them is not judged again."""
+        return codec.digest(codec.dumps([rule.model_dump(mode="json") for rule in self.rules]))[:32]
+
+    def require(self, subject: Subject) -> Requirement:
+        return Requirement.of(self.rules, subject)
+
+    def standing_for(self, subject: Subject, now: datetime) -> list[StandingRule]:
+        """The standing rules that could grant this call, if they have room."""
+        if self.book is None:
+            return []
+        live = [rule for rule in self.book.content.standing if now < rule.expires and rule.matches(subject)]
+        if not live or (required := self.require(subject)).needs_people or required.forbidden:
+            return []
+        return live if all_hold(Role.OWNER, subject.job, [self.book.proposed_by_id]) else []
+
+
+def in_force(job: str) -> Policy:
+    book = Rulebook.objects.filter(job=job, state=RulebookState.ACTIVE).first()
+    return Policy([*invariants.in_force(), *(book.content.rules if book else ())], book)
+
+
+def granting(rules: Policy, subject: Subject, now: datetime) -> StandingRule | None:
+    """A standing rule that has room for this call now. Only the claim can take that room."""
+    candidates = rules.standing_for(subject, now)
+    return next((rule for rule in candidates if has_room(allowance_of(subject.job, rule), rule, subject)), None)
+
+
+def allowance_of(job: str, rule: StandingRule) -> Allowance:
+    return Allowance.objects.filter(job=job, rule=rule.key).first() or Allowance(job_id=job, rule=rule.key)
+
+
+def has_room(allowance: Allowance, rule: StandingRule, subject: Subject) -> bool:
+    amount = rule.amount(subject)
+    within_total = amount is not None and (not rule.total or amount <= rule.total.most - Decimal(allowance.total))
+    return allowance.count < rule.count and within_total

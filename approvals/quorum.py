@@ -1,0 +1,43 @@
+"""Whose votes count on a request, and who could still give one."""
+
+from django.db.models import F
+
+from approvals.models import Request, Vote
+from approvals.requirement import Requirement, Voter
+from approvals.states import Decision
+from principals.models import Account
+from principals.queries import holders, self_approval
+from principals.roles import Role
+from runs.models import Run
+
+
+def voter(account: Account, required: Requirement) -> Voter:
+    """Groups are read only where a rule asks about them."""
+    groups = account.groups.all() if required.pools or required.groups else ()
+    return Voter(account.username, frozenset(group.name for group in groups))
+
+
+def counting_votes(request: Request, job: str, required: Requirement) -> list[Vote]:
+    """The approvals whose voters have kept their standing ever since, oldest first."""
+    standing = request.votes.filter(
+        decision=Decision.APPROVE, standing=F("voter__standing"), voter__in=holders(Role.OPERATOR, job)
+    )
+    return [
+        vote
+        for vote in standing.select_related("voter").order_by("id")
+        if required.admits(voter(vote.voter, required)) and (not vote.self_approved or self_approval())
+    ]
+
+
+def missing(required: Requirement, accounts: list[Account]) -> int:
+    return required.missing(voter(account, required) for account in accounts)
+
+
+def eligible(run: Run, required: Requirement) -> list[Account]:
+    """Everyone who has a vote on a request of this run with this requirement."""
+    operators = holders(Role.OPERATOR, run.job_id)
+    if required.pools or required.groups:
+        operators = operators.prefetch_related("groups")
+    admitted = [account for account in operators if required.admits(voter(account, required))]
+    others = [account for account in admitted if account.pk not in (run.started_by_id, run.on_behalf_of_id)]
+    return admitted if len(others) < len(admitted) and self_approval() else others

@@ -1,0 +1,174 @@
+"""Rules as owners and security write them, and which calls each applies to. Pure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Annotated, Literal, Self
+
+from pydantic import AwareDatetime, BaseModel, Field, StringConstraints, field_validator, model_validator
+
+from approvals.proposal import Stored
+from narrows import codec
+from narrows.codec import Arguments
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=150, pattern=r"^[^\p{C}]*$")]
+Pattern = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+Seconds = Annotated[int, Field(strict=True, ge=1)]
+
+MOST_RULES = 200
+
+
+class CannotJudge(ValueError):
+    """A condition gave an error, or something other than true or false."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a rule can know about a call."""
+
+    job: str
+    tool: str
+    kind: str
+    target: str
+    arguments: Arguments
+
+
+class _Matcher(BaseModel, frozen=True, extra="forbid"):
+    name: Name
+    tool: Pattern = "*"
+    kind: Literal["write", "destructive"] | None = None
+    target: Pattern = "*"
+    when: Annotated[str, StringConstraints(strip_whitespace=True, max_length=2_000)] = ""
+    """A CEL condition on `args`, `tool` and `target`."""
+
+    @field_validator("when")
+    @classmethod
+    def _compiles(cls, condition: str) -> str:
+        if condition:
+            try:
+                _compiled(condition)(Subject("", "", "write", "", {}))
+            except CannotJudge as error:
+                if "undeclared reference" in str(error):
+                    raise ValueError(f"{error}. A condition can name args.PARAMETER, tool and target") from None
+        return condition
+
+    def _holds(self, subject: Subject) -> bool:
+        return self.kind in (None, subject.kind) and (not self.when or _compiled(self.when)(subject))
+
+
+class Rule(_Matcher, frozen=True):
+    """Every rule that matches a call applies to it, so a rule can only make things stricter."""
+
+    forbid: Annotated[bool, Field(strict=True)] = False
+    approvals: Annotated[int, Field(strict=True, ge=1, le=10)] | None = None
+    approvers: list[Name] = []
+    """The people or groups who may approve. Without it, any operator may."""
+    groups: Annotated[list[Name], Field(max_length=10)] = []
+    """Each needs an approval from a different person."""
+    decide_within: Seconds | None = None
+    start_within: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.forbid or self.names_people or self.decide_within or self.start_within):
+            raise ValueError("it does nothing. Give it forbid, approvals, approvers, groups or a time")
+        return self
+
+    @property
+    def names_people(self) -> bool:
+        return bool(self.approvals or self.approvers or self.groups)
+
+    def matches(self, subject: Subject) -> bool:
+        """Case is ignored, so that a target spelt another way does not escape the rule."""
+        pairs = ((subject.tool, self.tool), (subject.target, self.target))
+        return all(fnmatchcase(name.casefold(), wanted.casefold()) for name, wanted in pairs) and self._holds(subject)
+
+
+class Invariant(Rule, frozen=True):
+    """A rule in `narrows.toml`, which the console cannot change."""
+
+    job: Pattern = "*"
+
+    def matches(self, subject: Subject) -> bool:
+        return fnmatchcase(subject.job.casefold(), self.job.casefold()) and super().matches(subject)
+
+
+class Total(BaseModel, frozen=True, extra="forbid"):
+    parameter: Name
+    most: Annotated[Decimal, Field(gt=0, max_digits=40)]
+
+
+class StandingRule(_Matcher, frozen=True):
+    """Grants a bounded number of routine writes with no person."""
+
+    tool: Pattern
+    target: Pattern
+    kind: Literal["write"] = "write"
+    count: Annotated[int, Field(strict=True, ge=1, le=10**9)]
+    total: Total | None = None
+    expires: AwareDatetime
+
+    @property
+    def key(self) -> str:
+        """What its use is counted under, in every version that keeps it as it is."""
+        return codec.digest(codec.canonical(self.model_dump(mode="json")))
+
+    def matches(self, subject: Subject) -> bool:
+        """One that cannot be judged grants nothing, and people are asked."""
+        named = fnmatchcase(subject.tool, self.tool) and fnmatchcase(subject.target, self.target)
+        try:
+            return named and self._holds(subject) and self.amount(subject) is not None
+        except CannotJudge:
+            return False
+
+    def amount(self, subject: Subject) -> Decimal | None:
+        """What the call takes of the total. None if that is no number, or is negative and so would give some back."""
+        try:
+            amount = Decimal(str(subject.arguments.get(self.total.parameter))) if self.total else Decimal()
+        except ArithmeticError:
+            return None
+        return amount if amount.is_finite() and amount >= 0 else None
+
+
+class Rules(Stored, frozen=True, extra="forbid"):
+    """One version of one job's rules."""
+
+    rules: Annotated[list[Rule], Field(max_length=MOST_RULES)] = []
+    standing: Annotated[list[StandingRule], Field(max_length=MOST_RULES)] = []
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        names = [rule.name for rule in (*self.rules, *self.standing)]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two rules are named {twice[0]!r}")
+        return self
+
+
+@lru_cache(maxsize=2_000)
+def _compiled(condition: str) -> Callable[[Subject], bool]:
+    # It takes half a second to import, which an install with no conditions need not pay.
+    import celpy
+
+    environment = celpy.Environment()
+    try:
+        program = environment.program(environment.compile(condition))
+    except (celpy.CELParseError, RecursionError) as error:
+        column = getattr(error, "column", None)
+        raise ValueError(f"it is not CEL{f', from character {column}' if column else ''}") from None
+
+    def holds(subject: Subject) -> bool:
+        names = {"args": subject.arguments, "tool": subject.tool, "target": subject.target}
+        try:
+            result = program.evaluate({name: celpy.json_to_cel(value) for name, value in names.items()})
+        except Exception as error:
+            cause = str(error.args[0] if error.args else type(error).__name__).partition(" (in activation")[0]
+            if "no matching overload" in cause:
+                cause = "it compares values of different types. A decimal is text: write double(args.NAME) > 1.0"
+            raise CannotJudge(codec.shorten(codec.clean(cause), 200)) from None
+        if not isinstance(result, bool | celpy.celtypes.BoolType):
+            raise CannotJudge("it gave neither true nor false")
+        return bool(result)
+
+    return holds

@@ -1,0 +1,63 @@
+from datetime import datetime
+from typing import Self
+
+from ninja import Router, Status
+from pydantic import BaseModel
+
+from approvals import freezes
+from approvals.models import Freeze
+from console import startup
+from console.api.callers import Caller, rights
+from console.api.runs import NO_REASON, CallOut, ReasonIn
+from console.api.shapes import Body, Page, Text, answers
+from engine.actions import freezing
+
+router = Router(tags=["freezes"])
+
+
+class FreezeOut(BaseModel):
+    id: int
+    job: str | None
+    tool: str | None
+    reason: str
+    frozen_by: str
+    frozen_at: datetime
+    lifted_at: datetime | None
+    in_flight: list[CallOut]
+
+    @classmethod
+    def of(cls, request: Caller, freeze: Freeze) -> Self:
+        return cls(
+            id=freeze.pk,
+            job=freeze.job or None,
+            tool=freeze.tool or None,
+            reason=freeze.reason,
+            frozen_by=freeze.frozen_by.username,
+            frozen_at=freeze.frozen_at,
+            lifted_at=freeze.lifted_at,
+            in_flight=[CallOut.of(call) for call in freezes.in_flight(rights(request), freeze)],
+        )
+
+
+class FreezeIn(Body):
+    reason: str
+    job: Text = ""
+    tool: Text = ""
+
+
+@router.post("/freezes", response=answers(FreezeOut, 201))
+def freeze(request: Caller, body: FreezeIn) -> Status[FreezeOut]:
+    """No write starts after this. `in_flight` lists those that had started and had no outcome, as they are now."""
+    made = freezing.freeze(request.auth, startup.catalog(), body.reason, job=body.job, tool=body.tool)
+    return Status(201, FreezeOut.of(request, made))
+
+
+@router.get("/freezes", response=answers(Page[FreezeOut]))
+def list_freezes(request: Caller) -> Page[FreezeOut]:
+    """Those that are on."""
+    return Page[FreezeOut](items=[FreezeOut.of(request, each) for each in freezes.active(rights(request))], next=None)
+
+
+@router.post("/freezes/{freeze_id}/lift", response=answers(FreezeOut))
+def lift(request: Caller, freeze_id: int, body: ReasonIn = NO_REASON) -> FreezeOut:
+    return FreezeOut.of(request, freezing.lift(request.auth, freeze_id, body.reason))

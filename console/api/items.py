@@ -1,0 +1,69 @@
+from typing import Any, Self
+from uuid import UUID
+
+from ninja import Router
+from pydantic import BaseModel
+
+from approvals import items, queries
+from approvals.items import ItemState
+from approvals.models import Request
+from approvals.proposal import DryRun, Exhibit
+from audit import clock
+from console.api.callers import Caller, rights
+from console.api.shapes import Limit, Page, Text, answers
+from narrows.problems import Invalid
+
+router = Router(tags=["requests"])
+
+
+class ItemOut(BaseModel):
+    id: UUID
+    call: UUID | None
+    digest: str
+    state: ItemState
+    reason: str
+    tool: str
+    summary: str
+    group: str
+    target: str
+    arguments: dict[str, Any]
+    facts: dict[str, Any]
+    preview: DryRun | None
+    evidence: list[Exhibit]
+    explanation: str
+
+    @classmethod
+    def of(cls, item: Request) -> Self:
+        proposal = item.proposal
+        return cls(
+            id=item.id,
+            call=item.call_id,
+            digest=item.digest,
+            state=vars(item)["item_state"],
+            reason=item.reason or (item.call.reason if item.call else ""),
+            evidence=proposal.basis.evidence,
+            explanation=proposal.basis.explanation,
+            **{
+                n: getattr(proposal, n) for n in ("tool", "summary", "group", "target", "arguments", "facts", "preview")
+            },
+        )
+
+
+@router.get("/requests/{request_id}/items", response=answers(Page[ItemOut]))
+def list_items(
+    request: Caller,
+    request_id: UUID,
+    state: ItemState | None = None,
+    group: Text = "",
+    limit: Limit = 50,
+    cursor: str = "",
+) -> Page[ItemOut]:
+    """A batch's items, in the job's order. Any other request has none."""
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+        raise Invalid("invalid_cursor", "The cursor is not one that this list gave.", field="cursor")
+    filters = {
+        name: value for name, value in (("item_state", state), ("group", group), ("place__gte", cursor)) if value
+    }
+    found = items.of(queries.visible_request(rights(request), request_id), clock.now()).filter(**filters)
+    rows = list(found.select_related("call")[: limit + 1])
+    return Page[ItemOut](items=[*map(ItemOut.of, rows[:limit])], next=str(rows[limit].place) if rows[limit:] else None)

@@ -1,0 +1,67 @@
+"""What an approval would grant: the proposal, narrowed by it and by every approval before it."""
+
+from collections.abc import Sequence
+
+from approvals.actions import requests
+from approvals.actions.grants import Ballot, FinalCall
+from approvals.models import Exclusion, Request, Vote
+from engine.catalog import Catalog
+from engine.hooks import HookFailed, Hooks
+from engine.stages import admitting
+from narrows import Failed, codec, scope
+from narrows.codec import Arguments
+from narrows.problems import Conflict, Invalid
+
+
+def of(catalog: Catalog, request: Request, ballot: Ballot, earlier: Sequence[Vote]) -> FinalCall:
+    proposal, longest = request.proposal, int(request.longest_validity)
+    if ballot.valid_for is not None and not 1 <= ballot.valid_for <= longest:
+        raise Invalid("not_narrower", f"valid_for must be from 1 to {longest} seconds.", field="valid_for")
+    if request.is_batch:
+        return _of_batch(request, ballot, earlier)
+    if ballot.exclude:
+        raise Invalid("invalid_vote", "Only a batch has items to exclude.", field="exclude")
+    try:
+        choices = [*(codec.loads(vote.narrow) for vote in earlier), ballot.narrow]
+        arguments = scope.intersect(proposal.arguments, proposal.scopes, choices)
+    except scope.NotNarrower as error:
+        raise Invalid("not_narrower", str(error), field=error.parameter) from None
+    if not scope.changed(proposal.arguments, arguments):
+        return FinalCall(proposal.arguments, proposal.summary, proposal.preview)
+    return _narrowed(catalog, request, arguments)
+
+
+def _of_batch(request: Request, ballot: Ballot, earlier: Sequence[Vote]) -> FinalCall:
+    if ballot.narrow:
+        raise Invalid("not_narrower", "A batch is narrowed by excluding items.", field="narrow")
+    if strangers := ballot.exclude - set(request.items.values_list("id", flat=True)):
+        raise Invalid("not_narrower", f"{min(strangers)} is not an item of this batch.", field="exclude")
+    left_out = ballot.exclude.union(Exclusion.objects.filter(vote__in=earlier).values_list("item", flat=True))
+    kept = set(requests.live_items(request).values_list("id", flat=True)) - left_out
+    if not kept:
+        raise Invalid("not_narrower", "That would leave no item. To allow nothing, deny the request.", field="exclude")
+    return FinalCall({}, request.summary, None, len(kept))
+
+
+def _narrowed(catalog: Catalog, request: Request, chosen: Arguments) -> FinalCall:
+    proposal = request.proposal
+    tool = catalog.write(proposal.job, proposal.tool)
+    if tool is None or tool.fingerprint != proposal.fingerprint:
+        raise Conflict(
+            "tool_changed",
+            f"This server does not have {proposal.tool} as it was when the request was made, so it cannot check "
+            "a narrowing. Nothing was decided. Try again when the deploy has finished, or request changes.",
+        )
+    try:
+        arguments = tool.parameters.normalise(chosen, stored=True)
+        names = admitting.names(tool, arguments)
+    except Failed as error:
+        raise Invalid("invalid_narrowing", error.reason, field=getattr(error, "parameter", "")) from None
+    unaltered = all(scope.is_within(a, b, proposal.scopes) for a, b in ((arguments, chosen), (chosen, arguments)))
+    if not unaltered or names != (proposal.target, proposal.once):
+        raise Invalid("invalid_narrowing", f"{proposal.tool}'s validators would change what you chose.")
+    hooks = Hooks(tool, proposal.call)
+    try:
+        return FinalCall(arguments, hooks.summary(arguments, proposal.target), hooks.preview(arguments))
+    except HookFailed as error:
+        raise Invalid("preview_failed", f"The narrowed call cannot be shown, so it was not approved. {error}") from None

@@ -1,0 +1,69 @@
+"""Stopping writes: all of them, one job's, or one tool's."""
+
+from django.db.models import Q
+
+from approvals.models import Freeze, Request
+from approvals.states import RequestState
+from audit.actions import changing_system
+from engine.actions import inputs
+from engine.actions.steering import wake_all
+from engine.catalog import Catalog
+from narrows import codec
+from narrows.problems import Conflict, Forbidden, Invalid, NotFound
+from principals.models import Account
+from principals.queries import rights_of
+from principals.roles import Right, Rights
+from runs import queries
+
+
+def may_freeze(rights: Rights, job: str) -> bool:
+    """With no job, it is about every job."""
+    return rights.may(Right.STEER, job) if job else rights.jobs(Right.STEER) is None
+
+
+def freeze(account: Account, catalog: Catalog, reason: str, *, job: str = "", tool: str = "") -> Freeze:
+    """No claim commits after this does. Those that had are its `in_flight`, and they are not stopped."""
+    reason = inputs.reason(reason, required=True)
+    with changing_system(account.actor) as chain:
+        _require(rights_of(account), job)
+        # A misspelt name must not look like a freeze that worked.
+        if tool and not any(catalog.write(name, tool) for name in ([job] if job else catalog)):
+            raise Invalid("no_such_tool", f"There is no write {codec.shorten(tool, 100)!r} to freeze.", field="tool")
+        scope = {name: value for name, value in (("run__job", job), ("tool", tool)) if value}
+        in_flight = [str(call) for call in queries.calls_in_flight().filter(**scope).values_list("id", flat=True)]
+        made = Freeze.objects.create(
+            job=job, tool=tool, reason=reason, frozen_by=account, frozen_at=chain.now, in_flight=codec.dumps(in_flight)
+        )
+        chain.record("freeze.began", made.pk, job=job, tool=tool, reason=reason, in_flight=in_flight)
+    _wake(account, made)
+    return made
+
+
+def lift(account: Account, number: int, reason: str = "") -> Freeze:
+    reason = inputs.reason(reason, required=False)
+    with changing_system(account.actor) as chain:
+        rights, found = rights_of(account), Freeze.objects.filter(pk=number).first()
+        if found is None or (found.job and not rights.may(Right.SEE, found.job)):
+            raise NotFound("no_such_freeze", "There is no such freeze, or you may not see it.")
+        _require(rights, found.job)
+        if found.lifted_by:
+            raise Conflict("already_lifted", f"This freeze was already lifted by {found.lifted_by.username}.")
+        found.lifted_by, found.lifted_at = account, chain.now
+        found.save(update_fields=["lifted_by", "lifted_at"])
+        chain.record("freeze.lifted", found.pk, job=found.job, tool=found.tool, reason=reason)
+    _wake(account, found)
+    return found
+
+
+def _require(rights: Rights, job: str) -> None:
+    if job:
+        queries.visible_job(rights, job)
+        queries.require(rights, Right.STEER, job)
+    elif not may_freeze(rights, job):
+        raise Forbidden("no_right", f"{rights.name} may not stop or resume the work of every job. Name one.")
+
+
+def _wake(account: Account, about: Freeze) -> None:
+    of_job = Q(run__job=about.job) if about.job else Q()
+    granted = Request.objects.filter(of_job, state=RequestState.GRANTED, place=None).values_list("run", flat=True)
+    wake_all(account, [*granted, *queries.calls_in_flight().filter(of_job).values_list("run", flat=True)])

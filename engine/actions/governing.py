@@ -1,0 +1,90 @@
+"""Changing a job's rules. One owner proposes a version, and another puts it in force."""
+
+from datetime import timedelta
+
+from django.db.models import Max
+
+from approvals.models import Request, Rulebook
+from approvals.rules import Rules
+from approvals.states import LIVE, RulebookState
+from audit.actions import Chain, changing_system
+from engine.actions import inputs
+from engine.actions.steering import wake_all
+from narrows.problems import Conflict, Forbidden, Invalid, NotFound
+from principals.models import Account
+from principals.queries import all_hold, rights_of, self_approval
+from principals.roles import Right, Role
+from runs import queries
+
+LONGEST_STANDING = timedelta(days=366)
+
+
+def propose(account: Account, job: str, rules: Rules, reason: str, *, based_on: int) -> Rulebook:
+    """`based_on` is the version that was edited, or 0 for none. It replaces any proposal that is waiting."""
+    reason = inputs.reason(reason, required=True)
+    with changing_system(account.actor) as chain:
+        _require_owner(account, job)
+        versions = Rulebook.objects.filter(job=job)
+        active = versions.filter(state=RulebookState.ACTIVE).first()
+        if based_on != (current := active.version if active else 0):
+            raise Conflict("rules_changed", f"The rules are now at version {current}. Make your change to that one.")
+        before = active.content if active else Rules()
+        if rules == before and (not active or all_hold(Role.OWNER, job, [active.proposed_by_id])):
+            raise Invalid("invalid_rules", "These are the rules that are already in force.")
+        for rule in rules.standing:
+            if rule not in before.standing and not chain.now < rule.expires <= chain.now + LONGEST_STANDING:
+                raise Invalid("invalid_rules", f"{rule.name}: it must expire within the next year.", field="expires")
+        for waiting in versions.filter(state=RulebookState.PROPOSED):
+            _close(chain, waiting, account, RulebookState.REJECTED, "Replaced by a newer proposal.")
+        book = Rulebook.objects.create(
+            job_id=job,
+            version=versions.aggregate(last=Max("version", default=0))["last"] + 1,
+            text=rules.text(),
+            reason=reason,
+            proposed_by=account,
+            proposed_at=chain.now,
+        )
+        chain.record("rules.proposed", job, version=book.version, rules=rules.data(), reason=reason)
+    return book
+
+
+def confirm(account: Account, job: str, version: int) -> None:
+    """Tighter rules bind from this commit, on requests and grants that are already waiting too."""
+    with changing_system(account.actor) as chain:
+        book = _proposed(account, job, version)
+        if book.proposed_by_id == account.pk and not self_approval():
+            raise Forbidden("own_change", "You proposed this change, so another owner must confirm it.")
+        if not all_hold(Role.OWNER, job, [book.proposed_by_id]):
+            raise Conflict("rules_changed", "Whoever proposed this is no longer an owner. Propose it again.")
+        Rulebook.objects.filter(job=job, state=RulebookState.ACTIVE).update(state=RulebookState.REPLACED)
+        _close(chain, book, account, RulebookState.ACTIVE, "")
+    wake_all(account, Request.objects.filter(run__job=job, state__in=LIVE, place=None).values_list("run", flat=True))
+
+
+def reject(account: Account, job: str, version: int, reason: str) -> None:
+    """Also how its proposer withdraws it."""
+    reason = inputs.reason(reason, required=True)
+    with changing_system(account.actor) as chain:
+        _close(chain, _proposed(account, job, version), account, RulebookState.REJECTED, reason)
+
+
+def _require_owner(account: Account, job: str) -> None:
+    rights = rights_of(account)
+    queries.visible_job(rights, job)
+    queries.require(rights, Right.GOVERN, job)
+
+
+def _proposed(account: Account, job: str, version: int) -> Rulebook:
+    _require_owner(account, job)
+    if (book := Rulebook.objects.filter(job=job, version=version).first()) is None:
+        raise NotFound("no_such_version", f"The rules of {job} have no version {version}.")
+    if book.state != RulebookState.PROPOSED:
+        raise Conflict("already_decided", f"Version {version} is already {book.state}. {book.answer}".strip())
+    return book
+
+
+def _close(chain: Chain, book: Rulebook, account: Account, state: RulebookState, answer: str) -> None:
+    book.state, book.answer, book.decided_by, book.decided_at = state, answer, account, chain.now
+    book.save(update_fields=["state", "answer", "decided_by", "decided_at"])
+    kind = "rules.confirmed" if state is RulebookState.ACTIVE else "rules.rejected"
+    chain.record(kind, book.job_id, version=book.version, reason=answer, self_approved=book.self_approved)

@@ -1,0 +1,158 @@
+"""A batch: calls that are stored together and asked about together, and that each go through the gateway alone."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import QuerySet
+
+from approvals.actions import batches, escalations, requests
+from approvals.queries import open_escalations
+from approvals.states import LIVE, EscalationKind, RequestState
+from audit import clock
+from engine import gateway
+from engine.catalog import AnyJob
+from engine.stages import asking, grounding
+from engine.stops import Overrun, Suspend, Woken, soonest
+from engine.turn import Turn
+from narrows import Failed, Prepared, limits
+from narrows.calls import Grounds
+from runs import queries
+from runs.actions import calls
+from runs.actions.leases import Stop
+from runs.models import Batch, Call
+from runs.states import CallState, ReadBack, Wait
+
+MOST_IN_DOUBT = 5
+"""With this many items unknown or before the owner, no further one is started: the target is probably down."""
+
+_HOLDS_EVERY_ITEM = (Wait.FREEZE, Wait.WRITES, Wait.WORKER)
+_LOOK_FOR_TARGETS_EVERY = timedelta(seconds=10)
+
+
+def write(turn: Turn, job: AnyJob, items: Sequence[Prepared[Any]], grounds: Grounds, position: int, phase: str) -> None:
+    """Stores every call in one commit, and drives them."""
+    record = grounding.Record(turn.run.id, job)
+    batch, admitted, size = Batch(run_id=turn.run.id, first=position, size=len(items)), [], 0
+    try:
+        batch.grounds = record.resolve(grounds).text()
+        for offset, item in enumerate(items):
+            call, failure = gateway.admit(job, record, item, position + offset, phase, in_batch=True)
+            admitted.append((call, failure))
+            size += len(call.arguments) + len(call.grounds)
+            limits.enforce("batch_characters", size, "The size of a batch's arguments and evidence")
+    except (Failed, limits.LimitExceeded) as error:
+        raise Overrun(f"A batch cannot be proposed. {error}") from None
+    repeated = _refused_before(turn, [call for call, _ in admitted])
+    while batch.pk is None:
+        with suppress(Woken), turn.deciding() as change:
+            turn.require_running()
+            calls.propose_all(change, batch, admitted)
+            if repeated:
+                summary = f"A batch proposes again {repeated:,} writes that were refused several times."
+                escalations.open_escalation(
+                    change, EscalationKind.REPEATED, summary, ["Nobody has been asked this time."]
+                )
+    drive(turn, batch)
+
+
+def drive(turn: Turn, batch: Batch) -> None:
+    """Returns once every item is settled, and suspends the run until then."""
+    while True:
+        with suppress(Woken):
+            return _Round(turn, batch).run()
+
+
+def halt_for_owner(turn: Turn) -> None:
+    """A question about one item lets the others go on. It stops the run once they can go no further."""
+    turn.require_running()
+    if open_escalations(turn.run.id).exists():
+        with turn.deciding() as change:
+            escalations.halt(change)
+        raise Suspend
+
+
+class _Round:
+    def __init__(self, turn: Turn, batch: Batch) -> None:
+        self._turn, self._batch = turn, batch
+        self._open = queries.open_calls(turn.run.id).filter(batch=batch)
+        self._stops: list[Stop] = []
+
+    def run(self) -> None:
+        turn = self._turn
+        self._tend_requests()
+        self._drive_items()
+        turn.require_running()
+        self._seal()
+        if stops := self._stops + self._tend_requests():
+            raise Suspend(soonest(stops))
+        halt_for_owner(turn)
+        if self._open.exists():
+            raise Woken
+
+    def _tend_requests(self) -> list[Stop]:
+        turn, stops = self._turn, []
+        for request in turn.run.requests.filter(call=None, state__in=LIVE).select_related("grant"):
+            if not requests.live_items(request).exists():
+                with turn.deciding() as change:
+                    batches.conclude(change, request)
+            elif turn.running and (stop := asking.tend(turn, request)):
+                stops.append(stop)
+        return stops
+
+    def _drive_items(self) -> None:
+        turn, held_tools = self._turn, set()
+        workable = self._open.exclude(requests__state=RequestState.PENDING).exclude(pk__in=self._asked_about())
+        in_doubt = self._count_in_doubt()
+        # Those in flight come first: settling them is what makes room for the rest.
+        rows = sorted(workable.values_list("id", "state", "tool"), key=lambda row: row[1] == CallState.WAITING)
+        for call_id, state, tool in rows:
+            stopping = not turn.running or turn.site.closing.is_set()
+            if state == CallState.WAITING and (stopping or in_doubt >= MOST_IN_DOUBT or tool in held_tools):
+                continue
+            call = Call.objects.select_related("applied_attempt").get(pk=call_id)
+            try:
+                call = gateway.drive(turn, call)
+            except Suspend as suspend:
+                self._note(suspend.stop)
+                if suspend.stop.waiting_for in _HOLDS_EVERY_ITEM:
+                    held_tools.add(tool)
+                if suspend.stop.waiting_for is Wait.APPROVAL and state == CallState.WAITING:
+                    continue
+            if call.state != CallState.APPLIED or call.read_back == ReadBack.FAILED or in_doubt:
+                in_doubt = self._count_in_doubt()
+
+    def _note(self, stop: Stop) -> None:
+        if stop.waiting_for is Wait.TARGET and stop.until:
+            # A run is woken by one target alone, and its items may be waiting for several.
+            self._stops.append(replace(stop, until=min(stop.until, clock.now() + _LOOK_FOR_TARGETS_EVERY)))
+        elif stop.waiting_for not in (None, Wait.APPROVAL):
+            self._stops.append(stop)
+
+    def _seal(self) -> None:
+        still_drafting = self._open.filter(state=CallState.WAITING, retry_at__isnull=False).exclude(
+            requests__state__in=LIVE
+        )
+        if batches.drafts(self._batch).exists() and not still_drafting.exists():
+            gathered = batches.gather(self._batch)
+            with self._turn.deciding() as change:
+                batches.seal(change, self._batch, gathered)
+
+    def _asked_about(self) -> QuerySet[Any, Any]:
+        return open_escalations(self._turn.run.id).filter(call__isnull=False).values("call")
+
+    def _count_in_doubt(self) -> int:
+        unknown = queries.calls_in_flight().filter(batch=self._batch, state=CallState.UNKNOWN).values_list("id")
+        return len({*unknown, *self._asked_about().values_list("call")})
+
+
+def _refused_before(turn: Turn, proposed: list[Call]) -> int:
+    refused = list(turn.run.calls.filter(state=CallState.REFUSED).values_list("tool", "target", "given_digest"))
+    same, alike = Counter(refused), Counter(row[:2] for row in refused)
+    return sum(
+        asking.is_too_often(same[call.tool, call.target, call.given_digest], alike[call.tool, call.target])
+        for call in proposed
+    )

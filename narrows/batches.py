@@ -1,0 +1,44 @@
+"""Many writes under one request, and the account of how much of the work they cover."""
+
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import TypeVar
+
+from narrows import codec, limits, runtime
+from narrows.calls import Applied, Grounds, Prepared
+from narrows.errors import InvalidArguments, NarrowsError
+from narrows.tools import WriteTool
+
+R = TypeVar("R")
+
+
+def batch(
+    calls: Iterable[Prepared[R]], *, because: str = "", evidence: Iterable[object] | Mapping[str, object] | None = None
+) -> list[Applied[R] | NarrowsError]:
+    """Asks for all these writes at once. Gives one outcome each, in order: its `Applied`, or why it did not run.
+
+    `because` and `evidence` are for the batch as a whole. Give an item its own with `tool.because(…).prepare(…)`.
+    """
+    items = list(islice(calls, limits.limits().batch_items + 1))
+    try:
+        limits.enforce("batch_items", len(items), "The number of items in a batch")
+    except limits.LimitExceeded as error:
+        raise InvalidArguments(f"{error} Split it into several batches.") from None
+    if not all(isinstance(item, Prepared) and isinstance(item.tool, WriteTool) for item in items):
+        raise InvalidArguments("batch() takes prepared writes, such as [fix.prepare(sku=sku) for sku in skus].")
+    engine = runtime.current("batch()")
+    return engine.batch(items, Grounds.of(because, evidence)) if items else []
+
+
+def coverage(*, in_scope: int, investigated: int, unresolved: Mapping[str, str] | None = None) -> None:
+    """Says how many things the job was to look at, how many it did, and why it leaves any without a write."""
+    if not (type(in_scope) is type(investigated) is int and 0 <= investigated <= in_scope):
+        raise InvalidArguments(
+            f"coverage() needs whole numbers with investigated at most in_scope, not {investigated!r} of {in_scope!r}."
+        )
+    left = codec.storable({str(name): str(why) for name, why in (unresolved or {}).items()})
+    try:
+        limits.enforce("result_bytes", codec.size(left), "The size of unresolved=")
+    except limits.LimitExceeded as error:
+        raise InvalidArguments(str(error)) from None
+    runtime.current("coverage()").coverage({"in_scope": in_scope, "investigated": investigated, "unresolved": left})
