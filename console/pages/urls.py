@@ -1,5 +1,5 @@
 from django.contrib.auth.views import LogoutView
-from django.urls import path
+from django.urls import include, path
 
 from console.pages import accounts, escalation, inbox, jobs, request, run, run_list
 
@@ -12,6 +12,9 @@ urlpatterns = [
     path("runs/<uuid:run_id>/events/<int:number>/", run.event_page, name="event"),
     path("jobs/", jobs.job_list, name="jobs"),
     path("jobs/<str:name>/", jobs.job_page, name="job"),
+    path("dashboard/", include("console.pages.dashboard.urls")),
+    path("rules/", include("console.pages.rules.urls")),
+    path("settings/", include("console.pages.team.urls")),
     path("accounts/login/", accounts.SignIn.as_view(), name="login"),
     path("accounts/logout/", LogoutView.as_view(), name="logout"),
     path("setup/<str:secret>/", accounts.setup, name="setup"),
