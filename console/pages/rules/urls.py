@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.pages.rules import listing
+
+urlpatterns = [
+    path("", listing.rule_list, name="rules"),
+    path("<str:job>/", listing.rule_list, name="job_rules"),
+]
