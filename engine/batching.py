@@ -85,8 +85,10 @@ class _Round:
         turn = self._turn
         self._tend_requests()
         self._drive_items()
-        turn.require_running()
-        self._seal()
+        if turn.running:
+            turn.require_running()
+            self._seal()
+        # A run that is paused, escalated or cancelled keeps its timers: its items in flight must still be settled.
         if stops := self._stops + self._tend_requests():
             raise Suspend(soonest(stops))
         halt_for_owner(turn)
@@ -99,7 +101,7 @@ class _Round:
             if not requests.live_items(request).exists():
                 with turn.deciding() as change:
                     batches.conclude(change, request)
-            elif turn.running and (stop := asking.tend(turn, request)):
+            elif turn.running and (stop := asking.tend(turn, request)).waiting_for:
                 stops.append(stop)
         return stops
 
@@ -133,9 +135,10 @@ class _Round:
             self._stops.append(stop)
 
     def _seal(self) -> None:
-        still_drafting = self._open.filter(state=CallState.WAITING, retry_at__isnull=False).exclude(
-            requests__state__in=LIVE
+        retrying = self._open.filter(state=CallState.WAITING, retry_at__isnull=False).exclude(
+            pk__in=self._asked_about()
         )
+        still_drafting = retrying.exclude(requests__state__in=LIVE)
         if batches.drafts(self._batch).exists() and not still_drafting.exists():
             gathered = batches.gather(self._batch)
             with self._turn.deciding() as change:

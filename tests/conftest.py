@@ -6,6 +6,7 @@ from django.conf import settings
 from django.db import connection
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
+from hypothesis.internal.conjecture import providers
 
 from audit import triggers
 from console import startup
@@ -22,6 +23,8 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
+# Hypothesis also draws constants from whichever of our modules are imported, so a seed alone would not fix a test.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_configure(config):

@@ -164,5 +164,5 @@ def _grant(change: Change, request: Request, final: FinalCall, seconds: float, g
     preview = final.preview.data() if final.preview else None
     until = grant.start_by.isoformat()
     requests.move(
-        change, request, RequestState.GRANTED, arguments=final.arguments, preview=preview, start_by=until, **facts
+        change, request, RequestState.GRANTED, "", arguments=final.arguments, preview=preview, start_by=until, **facts
     )

@@ -7,6 +7,7 @@ from engine.nudging import nudge
 from narrows.problems import Conflict, Forbidden
 from principals.models import Account
 from principals.queries import acceptors, rights_of
+from principals.roles import Right
 from runs import queries
 from runs.actions import lifecycle
 from runs.changes import changing
@@ -25,10 +26,11 @@ def reject(account: Account, run_id: UUID, reason: str) -> None:
 
 
 def _answer(account: Account, run_id: UUID, state: RunState, reason: str) -> None:
-    queries.visible_run(rights_of(account), run_id)
+    rights = rights_of(account)
+    queries.require(rights, Right.STEER, queries.visible_run(rights, run_id).job_id)
     with changing(run_id, account.actor, under_control=True) as change:
         run = change.run
-        if not acceptors(run.acceptor, run.job_id).filter(pk=account.pk).exists():
+        if run.acceptor and not acceptors(run.acceptor, run.job_id).filter(pk=account.pk).exists():
             raise Forbidden("no_right", f"{account.username} is not the person who accepts this job's work.")
         if run.is_final:
             raise Conflict("run_finished", f"The run is already {run.state}. {run.reason}")

@@ -40,19 +40,19 @@ def granted(turn: Turn, call: Call) -> Request | None:
         return request
     elif request.is_item and request.state == RequestState.PENDING:
         raise Suspend(Stop(Wait.APPROVAL))
-    elif stop := tend(turn, request):
-        raise Suspend(stop)
+    else:
+        raise Suspend(tend(turn, request))
     return None
 
 
-def tend(turn: Turn, request: Request) -> Stop | None:
-    """Keeps a live request true to the clock, the rules and the people there are. Returns its wait for votes."""
+def tend(turn: Turn, request: Request) -> Stop:
+    """Keeps a live request true to the clock, the rules and the people there are. Returns what it waits for."""
     if request.is_overdue(clock.now()):
         with turn.deciding() as change:
             requests.expire(change, request)
         raise Woken
     if request.state != RequestState.PENDING:
-        return None
+        return Stop()
     if request.judged_under != (rules := policy.in_force(turn.run.job_id)).stamp:
         with turn.deciding() as change:
             grants.bind(change, request, rules)
@@ -64,7 +64,7 @@ def tend(turn: Turn, request: Request) -> Stop | None:
         with turn.deciding() as change:
             summary = f"Too few people can approve {request.proposal.tool}."
             escalations.open_escalation(change, EscalationKind.QUORUM, summary, known)
-        raise Suspend
+        return Stop()
     return Stop(Wait.APPROVAL, f"Waiting for a decision on {request.proposal.tool}.", request.decide_by)
 
 

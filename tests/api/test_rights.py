@@ -25,8 +25,8 @@ ROUTES = [
     ("POST", "/runs/{run_id}/signals/{name}", {}, START),
     ("GET", "/requests/{request_id}", None, SEE),
     ("GET", "/requests/{request_id}/items", None, SEE),
-    ("POST", "/runs/{run_id}/accept", {}, {"owner"}),
-    ("POST", "/runs/{run_id}/reject", {"reason": "No."}, {"owner"}),
+    ("POST", "/runs/{run_id}/accept", {}, STEER),
+    ("POST", "/runs/{run_id}/reject", {"reason": "No."}, STEER),
     ("GET", "/runs/{run_id}/coverage", None, SEE),
     ("POST", "/requests/{request_id}/preview", {"decision": "approve"}, {"operator"}),
     ("POST", "/requests/{request_id}/votes", {"decision": "approve"}, {"operator"}),
@@ -62,7 +62,7 @@ def test_this_file_covers_every_route():
     served = {(method.upper(), path) for path, methods in paths.items() for method in methods}
     covered = {route[:2] for route in ROUTES} | {("GET", path) for path in LISTS}
     # These are about a job and not a run, and their own files test their rights.
-    assert {path.split("/")[1] for _, path in served - covered} <= {"alertmanager", "freezes"}
+    assert {path.split("/")[1] for _, path in served - covered} <= {"alertmanager", "freezes", "jobs"}
 
 
 @pytest.mark.parametrize(("method", "path", "body", "allowed"), ROUTES, ids=[" ".join(r[:2]) for r in ROUTES])

@@ -24,7 +24,7 @@ def editor(world):
 
 def test_only_the_named_person_accepts_and_only_once_the_work_is_ready(world, editor):
     run = world.start(drafting, pause=60)
-    with pytest.raises((Conflict, Forbidden)):
+    with pytest.raises(Conflict, match="no work that waits"):
         accepting.accept(editor, run.id)
     world.skip(60)
     world.settle()

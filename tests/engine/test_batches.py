@@ -262,3 +262,28 @@ def test_the_api_pages_through_items_and_takes_exclusions(world, shop):
         assert client.post(f"{url}/votes", ballot, "application/json").json()["items"] == {"approved": 3, "excluded": 1}
     world.settle()
     assert client.get(f"/api/v1/runs/{request.run_id}/coverage").json()["applied"] == 3
+
+
+@pytest.mark.parametrize("steer", [steering.cancel, steering.pause])
+def test_an_item_in_flight_is_still_looked_up_after_its_run_is_stopped(world, shop, steer):
+    shop.before[A] = OSError()
+    world.vote(run := world.start(catalog_job(shop, lookup=True)))
+    world.at(Point.AFTER_EFFECT, lambda: steer(world.second, run.id))
+    world.work()
+    shop.keys.add(run.calls.get(position=0).key)
+    shop.prices[A] = 120
+    world.skip(5)
+    world.work()
+    assert (run.calls.get(position=0).state, shop.writes) == ("applied", [])
+
+
+def test_refusing_an_expired_batch_leaves_an_item_with_its_own_question_to_that_question(world, shop):
+    run = world.start(catalog_job(shop, on_change="escalate"))
+    shop.prices[A] = 105
+    for _ in range(2):
+        world.skip(DAY)
+        world.settle()
+    for kind in ("expiry", "drift"):
+        resolve(world.owner, world.catalog, run.escalations.get(kind=kind).id, "refuse", "No.")
+    world.settle()
+    assert outcomes(world, run) == ["Denied", "Expired", "Expired", "Expired"]

@@ -7,15 +7,15 @@ from django.db.models import Min
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, precondition, rule
 
-from approvals.actions.requests import Ballot
+from approvals.actions.grants import Ballot
 from approvals.guidance import ways_on
-from approvals.models import Escalation, Request
+from approvals.models import Escalation, Freeze, Request
 from approvals.states import Decision
 from audit import clock
 from audit.actions import SYSTEM_CHAIN
 from audit.models import Event
 from audit.queries import first_fault
-from engine.actions import deciding, starting, steering
+from engine.actions import deciding, freezing, starting, steering
 from runs.models import Call, Run, Target
 from tests.model import bank
 from tests.model.choices import NARROWER, WIDER, Work, doubts, errands, picks, thens, works
@@ -23,6 +23,7 @@ from tests.model.stage import Stage
 
 _MOST_OPEN_RUNS = 4
 _MOST_ROUNDS = 200
+_RIVALS = ["expiry", "expiry", "revoke", "pause", "cancel", "write", "freeze"]
 
 
 class Machine(Stage):
@@ -77,7 +78,7 @@ class Machine(Stage):
             self.promises_hold()
             self.wait(15, then)
 
-    @rule(errand=errands, rival=st.sampled_from(["expiry", "expiry", "revoke", "pause", "cancel", "write"]), work=works)
+    @rule(errand=errands, rival=st.sampled_from(_RIVALS), work=works)
     def race_a_claim(self, errand, rival, work):
         """The rival lands after the worker's last look at the grant and the facts, and before its claim."""
         others = len(self.frozen)
@@ -92,7 +93,21 @@ class Machine(Stage):
             self.steer(others, rival, None)
         elif rival == "write" and self._has_asked(errand):
             self.approve(-1, Work())
+        elif rival == "freeze":
+            self._freeze_writes()
         self.thaw(others, 5 if rival == "expiry" else 0, work)
+
+    def _freeze_writes(self):
+        freezing.freeze(self.world.operator, self.world.catalog, "An incident.")
+        self.oracle.froze_writes()
+
+    @precondition(lambda self: self.oracle.writes_frozen)
+    @rule(then=thens)
+    def lift_freezes(self, then):
+        for freeze in Freeze.objects.filter(lifted_at=None):
+            freezing.lift(self.world.operator, freeze.pk)
+        self.oracle.writes_frozen = False
+        self._sweep(then)
 
     @precondition(lambda self: self.requests)
     @rule(pick=picks, how=st.sampled_from([*WIDER, "longer", "approve", "deny", "request_changes"]), then=thens)
@@ -208,6 +223,7 @@ class Machine(Stage):
     def _finish(self):
         """With no more faults, every run ends or reaches its owner; and once the owner has answered, it ends."""
         self.bank.readable = True
+        self.lift_freezes(None)
         while self.frozen:
             self.thaw(0, 0, Work())
         while self.oracle.paused - self.oracle.cancelled:

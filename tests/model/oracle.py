@@ -32,7 +32,8 @@ class Oracle:
         self.breaches = []
         self.cancelled, self.paused, self.released = set(), set(), set()
         self._approvals, self._decided = {}, set()
-        self._claims_on = Counter()
+        self._claims_on, self._sent_keys = Counter(), set()
+        self.writes_frozen = False
 
     def require(self, holds, breach):
         """Kept for later, because the engine would catch an error that was raised inside a body."""
@@ -47,6 +48,7 @@ class Oracle:
             and LEAST_CENTS <= final["cents"] <= shown.arguments["cents"] <= CENTS
             and set() < set(final["tags"]) <= set(shown.arguments["tags"]) <= set(TAGS)
             and (ballot.valid_for or 1) <= START_WITHIN
+            and (final == shown.arguments or shown.call not in self._sent_keys)
         )
         in_time = now < request.created_at + timedelta(seconds=DECIDE_WITHIN)
         undecided = request.id not in self._decided and request.run_id not in self.cancelled
@@ -71,9 +73,16 @@ class Oracle:
 
     def ruled_out(self, key):
         self.released.discard(key)
+        self._sent_keys.add(key)
         for approval in self._approvals.values():
             if approval.key == key:
                 approval.void = "spent already"
+
+    def froze_writes(self):
+        self.writes_frozen = True
+        for approval in self._approvals.values():
+            if not approval.claims:
+                approval.void = approval.void or "given before a freeze"
 
     def looked(self, hand, bank):
         hand.looked = dict(bank.status), Counter(self._claims_on)
@@ -88,6 +97,7 @@ class Oracle:
         account, (status, claims_on) = approval.arguments["account"], hand.looked
         self.require(not approval.void, f"P2: a grant that was {approval.void} was claimed")
         self.require(clock.now() < approval.start_by, "P2: a grant was claimed after it had expired")
+        self.require(not self.writes_frozen, "P2: a write was claimed during a freeze")
         self.require(hand.run_id not in self.cancelled, "P2: a write of a cancelled run was claimed")
         self.require(hand.run_id not in self.paused, "P2: a write of a paused run was claimed")
         self.require(approval.facts == {"status": status[account]}, "P1: a write was claimed on changed facts")
@@ -128,7 +138,7 @@ class Oracle:
             sends = [*effects, *(send for send in bank.in_the_post if send.key == str(call_id))]
             if state == "applied":
                 self.require(effects, "P3: a call is applied, and the bank has nothing")
-                as_recorded = all(each.disowned or each.arguments == json.loads(ran) for each in effects)
+                as_recorded = all(each.arguments == json.loads(ran) for each in effects)
                 self.require(as_recorded, "P1: the record has other arguments than the bank")
             elif state in ("started", "unknown"):
                 watched = runs[run_id][1] or (run_id, call_id, "unknown_outcome") in asked

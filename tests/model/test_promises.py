@@ -4,6 +4,7 @@ import os
 from collections import Counter
 
 import pytest
+from hypothesis import Phase
 
 from engine.faults import Point
 from tests.model import bank
@@ -12,6 +13,8 @@ from tests.model.machine import Machine
 
 EXAMPLES = int(os.environ.get("NARROWS_TEST_MODEL_EXAMPLES", "30"))
 SEED = int(os.environ.get("NARROWS_TEST_MODEL_SEED", "1"))
+# Shrinking a failure takes five minutes, so it is done only for a seed that was asked for.
+PHASES = [Phase.generate, *[Phase.shrink] * ("NARROWS_TEST_MODEL_SEED" in os.environ)]
 
 MUST_BE_REACHED = {
     *(f"crash {point}" for point in Point if point is not Point.BEFORE_REQUEST),
@@ -27,7 +30,12 @@ MUST_BE_REACHED = {
 
 
 def test_the_promises_hold_after_every_step_of_any_interleaving(search):
-    seen = search(seed=SEED, examples=EXAMPLES)
+    """Where a seed leads shifts with the engine, so the search takes further seeds until it has been everywhere."""
+    seen = search(seed=SEED, examples=EXAMPLES, phases=PHASES)
+    for more in range(1, 16):
+        if seen.keys() >= MUST_BE_REACHED:
+            break
+        seen += search(seed=SEED + 1000 * more, examples=10, phases=PHASES)
     assert MUST_BE_REACHED - seen.keys() == set(), "The search was too short to get everywhere."
 
 
