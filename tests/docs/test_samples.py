@@ -67,3 +67,8 @@ def test_the_api_pages_commands_lead_to_a_narrowed_write(install):
     assert shell(vote, ID=request["id"], DIGEST=request["digest"])["granted"] == {"to": 160}
     agent.until_state(run, "verified")
     assert (install.folder / "limit.txt").read_text() == "160"
+
+
+def test_the_guides_batch_is_one_request(world, psp, guide):
+    run = world.approve(world.start(guide["refund_event"], payment_ids=["p1", "p2"]))
+    assert (run.result, psp.refunded("p1"), psp.refunded("p2")) == ("2", 1000, 1000)

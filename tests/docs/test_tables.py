@@ -7,6 +7,7 @@ import pytest
 from django.utils.text import slugify
 
 from approvals import guidance
+from approvals.items import ItemState
 from approvals.states import EscalationKind, RequestState
 from console.api.routes import api
 from console.cli import main
@@ -30,6 +31,7 @@ def in_source(pattern, *globs):
         (REFERENCE, "States of a run", RunState),
         (REFERENCE, "What a run waits for", Wait),
         (REFERENCE, "States of a request", RequestState),
+        (REFERENCE, "States of a batch's item", ItemState),
         (REFERENCE, "States of a call", CallState),
         (REFERENCE, "Commands", [name for name, command in main.commands.items() if not command.hidden]),
         ("docs/jobs.md", "Tools", WriteOptions.__annotations__),
@@ -42,7 +44,7 @@ def test_a_table_lists_every_name_and_no_other(page, heading, names):
 def test_settings_and_their_defaults():
     rows = table(REFERENCE, "Settings")
     read = in_source(r'environment\.\w+\("([A-Z_]+)"', "console/settings.py")
-    assert rows.keys() == {f"NARROWS_{name}" for name in {*read, "HOME"}}
+    assert rows.keys() == {f"NARROWS_{name}" for name in {*read, "HOME", "CONFIG", "TOKEN"}}
     for name, default in in_source(r'environment\.number\("([A-Z_]+)", (\d+)', "console/settings.py"):
         assert rows[f"NARROWS_{name}"][0] == default
 
