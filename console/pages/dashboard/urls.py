@@ -1,3 +1,8 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.pages.dashboard import listing, overview
+
+urlpatterns = [
+    path("", overview.dashboard, name="dashboard"),
+    path("runs/", listing.counted_runs, name="dashboard_runs"),
+]

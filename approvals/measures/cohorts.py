@@ -1,0 +1,125 @@
+"""The sets of runs that figures count. A count and its list use the same condition, so they cannot disagree."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from enum import StrEnum
+
+from django.db.models import CharField, Exists, F, OuterRef, Q, QuerySet, Value
+from django.db.models.functions import Cast, Concat, Replace, Substr
+
+from approvals.measures.periods import Period
+from approvals.models import Escalation, Request, Vote
+from approvals.states import Decision, EscalationKind, RequestState
+from audit.models import Event
+from principals.roles import Rights
+from runs.models import Run
+from runs.queries import seen_by
+from runs.states import RunState
+
+
+class Cohort(StrEnum):
+    ENDED = "ended"
+    VERIFIED = "verified"
+    ACCEPTED = "accepted"
+    UNVERIFIED = "unverified"
+    DECLINED = "declined"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    REVIEWED = "reviewed"
+    CORRECTED = "corrected"
+    NARROWED = "narrowed"
+    EXCLUDED = "excluded"
+    RETURNED = "returned"
+    DENIED = "denied"
+    REVOKED = "revoked"
+    ESCALATED = "escalated"
+    INTERRUPTED = "interrupted"
+    RECOVERED = "recovered"
+    RECOVERED_VERIFIED = "recovered_verified"
+    RECOVERED_OTHERWISE = "recovered_otherwise"
+    HELPED = "helped"
+    HELPED_VERIFIED = "helped_verified"
+    ATTENDED = "attended"
+    UNATTENDED = "unattended"
+    COSTED = "costed"
+    COSTED_VERIFIED = "costed_verified"
+    UNCOSTED = "uncosted"
+
+
+REVOKED_BY_A_PERSON = Q(state=RequestState.REVOKED, changed_by__startswith="person:")
+ANSWERED_BY_A_PERSON = ~Q(choice="")
+WORK_WAS_ANSWERED = ~Q(acceptor="") & Q(state__in=[RunState.ACCEPTED, RunState.DECLINED])
+
+_ABOUT_AN_INTERRUPTION = (
+    EscalationKind.UNKNOWN_OUTCOME,
+    EscalationKind.LATE_RECEIPT,
+    EscalationKind.CRASH,
+    EscalationKind.STALL,
+)
+
+
+def ended(rights: Rights, period: Period, job: str = "") -> QuerySet[Run]:
+    return _visible(rights, job).filter(finished_at__gte=period.start, finished_at__lt=period.end)
+
+
+def unfinished(rights: Rights, job: str = "") -> QuerySet[Run]:
+    return _visible(rights, job).filter(finished_at=None)
+
+
+def latest_end(runs: QuerySet[Run]) -> datetime | None:
+    return runs.order_by("-finished_at").values_list("finished_at", flat=True).first()
+
+
+def conditions() -> Mapping[Cohort, Q]:
+    votes = Vote.objects.filter(request__run=OuterRef("pk"))
+    escalations = Escalation.objects.filter(run=OuterRef("pk"))
+    # The API lets a vote restate the proposed value, which narrows nothing.
+    narrowing = ~Q(narrow="{}") & (Q(request__grant=None) | ~Q(request__grant__arguments=F("request__call__arguments")))
+    narrowed, excluded = Q(Exists(votes.filter(narrowing))), Q(Exists(votes.filter(exclusions__isnull=False)))
+    refused = Q(Exists(votes.exclude(decision=Decision.APPROVE)))
+    revoked = Q(Exists(Request.objects.filter(REVOKED_BY_A_PERSON, run=OuterRef("pk"))))
+    reviewed = Q(Exists(votes)) | revoked
+    attended = reviewed | WORK_WAS_ANSWERED | Q(Exists(escalations.filter(ANSWERED_BY_A_PERSON)))
+    interrupted = Q(Exists(Event.objects.filter(chain=_chain(), kind__in=["lease.lost", "call.unknown"])))
+    needed_a_person = Q(state=RunState.CANCELLED) | Q(Exists(escalations.filter(kind__in=_ABOUT_AN_INTERRUPTION)))
+    recovered, helped = interrupted & ~needed_a_person, interrupted & needed_a_person
+    verified, costed = Q(state=RunState.VERIFIED), Q(cost_micro_usd__isnull=False)
+    return {
+        Cohort.ENDED: Q(finished_at__isnull=False),
+        Cohort.VERIFIED: verified,
+        Cohort.ACCEPTED: Q(state=RunState.ACCEPTED),
+        Cohort.UNVERIFIED: Q(state=RunState.UNVERIFIED),
+        Cohort.DECLINED: Q(state=RunState.DECLINED),
+        Cohort.FAILED: Q(state=RunState.FAILED),
+        Cohort.CANCELLED: Q(state=RunState.CANCELLED),
+        Cohort.REVIEWED: reviewed,
+        Cohort.CORRECTED: refused | narrowed | excluded | revoked,
+        Cohort.NARROWED: narrowed,
+        Cohort.EXCLUDED: excluded,
+        Cohort.RETURNED: Q(Exists(votes.filter(decision=Decision.REQUEST_CHANGES))),
+        Cohort.DENIED: Q(Exists(votes.filter(decision=Decision.DENY))),
+        Cohort.REVOKED: revoked,
+        Cohort.ESCALATED: Q(Exists(escalations)),
+        Cohort.INTERRUPTED: interrupted,
+        Cohort.RECOVERED: recovered,
+        Cohort.RECOVERED_VERIFIED: verified & recovered,
+        Cohort.RECOVERED_OTHERWISE: ~verified & recovered,
+        Cohort.HELPED: helped,
+        Cohort.HELPED_VERIFIED: verified & helped,
+        Cohort.ATTENDED: attended,
+        Cohort.UNATTENDED: ~attended,
+        Cohort.COSTED: costed,
+        Cohort.COSTED_VERIFIED: costed & verified,
+        Cohort.UNCOSTED: ~costed,
+    }
+
+
+def _visible(rights: Rights, job: str) -> QuerySet[Run]:
+    return Run.objects.filter(seen_by(rights), Q(job=job) if job else Q())
+
+
+def _chain() -> Concat:
+    """The name of the outer run's chain. SQLite stores an id without its hyphens."""
+    digits = Replace(Cast(OuterRef("pk"), CharField()), Value("-"))
+    groups = [Substr(digits, start, length) for start, length in ((1, 8), (9, 4), (13, 4), (17, 4), (21, 12))]
+    return Concat(*[part for group in groups for part in (Value("-"), group)][1:])

@@ -1,0 +1,210 @@
+"""The figures in words: what each is called, what it divides, and what is listed beneath it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from approvals.measures import ratios
+from approvals.measures.cohorts import Cohort
+from approvals.measures.ratios import Ratio
+from approvals.measures.tallies import Amount, Key, Tally
+from console.pages.dashboard import units
+from console.pages.dashboard.choosing import Choice
+from console.pages.dashboard.units import Unit
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    title: str
+    column: str
+    meaning: str
+    ratio: Ratio
+    unit: Unit
+    shape: Literal["line", "columns"]
+    runs: Cohort
+    """The runs that its numerator comes from."""
+    over: str
+    under: str
+    absent: str
+    parts: Mapping[Key, str]
+
+
+@dataclass(frozen=True)
+class Term:
+    """A number with its words. If it counts runs, `href` lists them."""
+
+    number: str
+    words: str
+    href: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    value: float | None
+    text: str
+    over: Term
+    under: Term
+    href: str
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.over.number} {self.over.words} / {self.under.number} {self.under.words}"
+
+
+FIGURES = (
+    Figure(
+        "completion",
+        "Verified completion rate",
+        "Verified",
+        "Runs whose independent check held. Accepted and unverified runs do not count as verified.",
+        ratios.COMPLETION,
+        units.SHARE,
+        "line",
+        Cohort.VERIFIED,
+        "verified",
+        "ended",
+        "No run ended",
+        {
+            Cohort.ACCEPTED: "accepted",
+            Cohort.UNVERIFIED: "unverified",
+            Cohort.DECLINED: "declined",
+            Cohort.FAILED: "failed",
+            Cohort.CANCELLED: "cancelled",
+        },
+    ),
+    Figure(
+        "recovery",
+        "Recovery after interruption",
+        "Recovered",
+        "Runs that lost a worker or a write's outcome, and went on with no person.",
+        ratios.RECOVERY,
+        units.SHARE,
+        "columns",
+        Cohort.RECOVERED,
+        "recovered",
+        "interrupted",
+        "No run was interrupted",
+        {
+            Cohort.RECOVERED_VERIFIED: "then verified",
+            Cohort.RECOVERED_OTHERWISE: "ended otherwise",
+            Cohort.HELPED: "needed a person",
+            Cohort.HELPED_VERIFIED: "verified with help",
+        },
+    ),
+    Figure(
+        "correction",
+        "Correction rate",
+        "Corrected",
+        "Reviewed runs in which a person changed or stopped a write.",
+        ratios.CORRECTION,
+        units.SMALL_SHARE,
+        "line",
+        Cohort.CORRECTED,
+        "corrected",
+        "reviewed",
+        "No person reviewed a write",
+        {
+            Cohort.NARROWED: "narrowed",
+            Cohort.EXCLUDED: "left items out",
+            Cohort.RETURNED: "returned",
+            Cohort.DENIED: "denied",
+            Cohort.REVOKED: "revoked",
+        },
+    ),
+    Figure(
+        "escalation",
+        "Escalation rate",
+        "Escalated",
+        "Runs that had to put a question to an owner.",
+        ratios.ESCALATION,
+        units.SMALL_SHARE,
+        "line",
+        Cohort.ESCALATED,
+        "escalated",
+        "ended",
+        "No run ended",
+        {},
+    ),
+    Figure(
+        "decisions",
+        "Decisions per outcome",
+        "Decisions",
+        "How often a person had to answer, for each run that ended.",
+        ratios.DECISIONS,
+        units.COUNT,
+        "columns",
+        Cohort.ATTENDED,
+        "decided",
+        "ended",
+        "No run ended",
+        {
+            Amount.VOTES: "on requests",
+            Amount.REVOKES: "to revoke",
+            Amount.RESOLUTIONS: "on escalations",
+            Amount.ACCEPTANCES: "on work",
+            Cohort.UNATTENDED: "ended with none",
+        },
+    ),
+    Figure(
+        "waiting",
+        "Wait for people per outcome",
+        "Wait",
+        "Time until an answer, nights included. It is not time spent working.",
+        ratios.WAITING,
+        units.TIME,
+        "columns",
+        Cohort.ENDED,
+        "waited",
+        "ended",
+        "No run ended",
+        {
+            Amount.REQUEST_WAIT: "on requests",
+            Amount.ESCALATION_WAIT: "on escalations",
+            Amount.ACCEPTANCE_WAIT: "on work",
+        },
+    ),
+    Figure(
+        "cost",
+        "Cost per verified outcome",
+        "Cost",
+        "All reported cost, failures included. Runs that reported none are left out.",
+        ratios.COST,
+        units.MONEY,
+        "columns",
+        Cohort.COSTED,
+        "spent",
+        "verified",
+        "No verified run reported a cost",
+        {Cohort.COSTED: "reported a cost", Cohort.UNCOSTED: "did not report"},
+    ),
+)
+
+
+def read(figure: Figure, tally: Tally, choice: Choice) -> Reading:
+    ratio = figure.ratio
+    value, counts_runs = ratio.value(tally), ratio.over == (figure.runs,)
+    if counts_runs:
+        over = _counted(figure.runs, figure.over, tally, choice)
+    elif tally[figure.runs] or figure.ratio is not ratios.COST:
+        over = Term(figure.unit.write(ratio.numerator(tally)), figure.over, "")
+    else:
+        over = Term("No cost", "reported", "")
+    under = _counted(ratio.under, figure.under, tally, choice)
+    text = "" if value is None else figure.unit.write(value)
+    return Reading(value, text, over, under, choice.link(figure.runs))
+
+
+def parts(figure: Figure, tally: Tally, choice: Choice) -> list[Term]:
+    """Those that are not zero."""
+    return [
+        _counted(key, words, tally, choice)
+        if isinstance(key, Cohort)
+        else Term(figure.unit.write(tally[key]), words, "")
+        for key, words in figure.parts.items()
+        if tally[key]
+    ]
+
+
+def _counted(cohort: Cohort, words: str, tally: Tally, choice: Choice) -> Term:
+    return Term(f"{tally[cohort]:,}", words, choice.link(cohort) if tally[cohort] else "")

@@ -1,0 +1,72 @@
+"""The runs behind a figure."""
+
+from django.db.models import OuterRef, Subquery
+from django.db.models.functions import Coalesce
+from django.http import HttpResponse
+
+from approvals.measures import cohorts
+from approvals.measures.cohorts import Cohort
+from approvals.measures.periods import DAYS_A_SPAN
+from approvals.models import Request
+from console import paging
+from console.pages import frame
+from console.pages.dashboard import choosing, units
+from console.pages.visits import Visit, page
+from narrows.problems import Invalid
+
+PAGE = 50
+TITLES = {
+    Cohort.ENDED: "Runs that ended",
+    Cohort.VERIFIED: "Verified runs",
+    Cohort.ACCEPTED: "Accepted runs",
+    Cohort.UNVERIFIED: "Unverified runs",
+    Cohort.DECLINED: "Declined runs",
+    Cohort.FAILED: "Failed runs",
+    Cohort.CANCELLED: "Cancelled runs",
+    Cohort.REVIEWED: "Runs that a person reviewed",
+    Cohort.CORRECTED: "Runs that a person corrected",
+    Cohort.NARROWED: "Runs with a narrowed write",
+    Cohort.EXCLUDED: "Runs with items left out of a batch",
+    Cohort.RETURNED: "Runs with a request for changes",
+    Cohort.DENIED: "Runs with a denied request",
+    Cohort.REVOKED: "Runs with a revoked grant",
+    Cohort.ESCALATED: "Runs that escalated",
+    Cohort.INTERRUPTED: "Interrupted runs",
+    Cohort.RECOVERED: "Runs that recovered with no person",
+    Cohort.RECOVERED_VERIFIED: "Runs that recovered and were verified",
+    Cohort.RECOVERED_OTHERWISE: "Runs that recovered and were not verified",
+    Cohort.HELPED: "Interrupted runs that needed a person",
+    Cohort.HELPED_VERIFIED: "Interrupted runs that needed a person and were verified",
+    Cohort.ATTENDED: "Runs in which a person decided",
+    Cohort.UNATTENDED: "Runs in which no person decided",
+    Cohort.COSTED: "Runs that reported a cost",
+    Cohort.COSTED_VERIFIED: "Verified runs that reported a cost",
+    Cohort.UNCOSTED: "Runs that reported no cost",
+}
+
+
+@page()
+def counted_runs(visit: Visit) -> HttpResponse:
+    choice, shown = choosing.dated(visit), visit.asked("show") or Cohort.ENDED
+    if shown not in TITLES:
+        raise Invalid("invalid_filter", f"show must be one of: {', '.join(TITLES)}.")
+    cohort, ended = Cohort(shown), cohorts.ended(visit.rights, choice.period, choice.job)
+
+    def context() -> dict[str, object]:
+        runs = ended.filter(cohorts.conditions()[cohort])
+        latest = Request.objects.filter(run=OuterRef("pk"), place=None).order_by("-created_at")
+        listed = runs.select_related("started_by").defer("input", "result")
+        listed = listed.annotate(headline=Subquery(latest.values(shown=Coalesce("grant__summary", "summary"))[:1]))
+        rows, following = paging.page(listed, PAGE, visit.asked("cursor"))
+        return {
+            "title": TITLES[cohort],
+            "choice": choice,
+            "days": choice.period.days if choice.period.days in DAYS_A_SPAN else None,
+            "dates": units.dates(choice.period),
+            "count": runs.count(),
+            "runs": [(run, "" if run.cost_micro_usd is None else units.dollars(run.cost_micro_usd)) for run in rows],
+            "following": following,
+        }
+
+    watched = [choice.period.last, cohorts.latest_end(ended)]
+    return frame.show(visit, "dashboard/runs.html", "dashboard", context, watched=watched)
