@@ -1,15 +1,14 @@
 """Security's rules, from `narrows.toml`. A process reads them once, so a change needs a restart."""
 
-import tomllib
 from functools import cache
 from pathlib import Path
 
 from django.conf import settings
 from pydantic import BaseModel
 
+from approvals import rule_files
 from approvals.rules import Invariant
 from narrows import DefinitionError
-from narrows.parameters import explain
 
 
 class _File(BaseModel, extra="forbid"):
@@ -20,11 +19,23 @@ def in_force() -> list[Invariant]:
     return _read(settings.NARROWS_CONFIG) if settings.NARROWS_CONFIG else []
 
 
+def bearing_on(job: str) -> list[Invariant]:
+    return [invariant for invariant in in_force() if invariant.fits(job, invariant.job)]
+
+
+def source() -> str:
+    """Which file this process obeys. The default depends on the folder that it was started in."""
+    if not settings.NARROWS_CONFIG:
+        return "No invariants are in force: there is no narrows.toml in this folder, and NARROWS_CONFIG is not set."
+    count = len(in_force())
+    return f"{count} invariant{' is' if count == 1 else 's are'} in force, from {settings.NARROWS_CONFIG}."
+
+
 @cache
 def _read(path: Path) -> list[Invariant]:
     try:
-        return _File.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig"))).invariants
+        return rule_files.read(path.read_bytes(), _File).invariants
     except OSError as error:
         raise DefinitionError(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError as error:
-        raise DefinitionError(f"{path}: {explain(error)}") from None
+        raise DefinitionError(f"{path}: {error}") from None

@@ -1,11 +1,13 @@
 """Rules as owners and security write them, and which calls each applies to. Pure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AwareDatetime, BaseModel, Field, StringConstraints, field_validator, model_validator
 
@@ -54,6 +56,12 @@ class _Matcher(BaseModel, frozen=True, extra="forbid"):
                     raise ValueError(f"{error}. A condition can name args.PARAMETER, tool and target") from None
         return condition
 
+    def names_tool(self, tool: str, kind: str) -> bool:
+        return self.kind in (None, kind) and self.fits(tool, self.tool)
+
+    def fits(self, name: str, pattern: str) -> bool:
+        return fnmatchcase(name, pattern)
+
     def _holds(self, subject: Subject) -> bool:
         return self.kind in (None, subject.kind) and (not self.when or _compiled(self.when)(subject))
 
@@ -80,10 +88,12 @@ class Rule(_Matcher, frozen=True):
     def names_people(self) -> bool:
         return bool(self.approvals or self.approvers or self.groups)
 
-    def matches(self, subject: Subject) -> bool:
+    def fits(self, name: str, pattern: str) -> bool:
         """Case is ignored, so that a target spelt another way does not escape the rule."""
-        pairs = ((subject.tool, self.tool), (subject.target, self.target))
-        return all(fnmatchcase(name.casefold(), wanted.casefold()) for name, wanted in pairs) and self._holds(subject)
+        return fnmatchcase(name.casefold(), pattern.casefold())
+
+    def matches(self, subject: Subject) -> bool:
+        return self.fits(subject.tool, self.tool) and self.fits(subject.target, self.target) and self._holds(subject)
 
 
 class Invariant(Rule, frozen=True):
@@ -92,12 +102,19 @@ class Invariant(Rule, frozen=True):
     job: Pattern = "*"
 
     def matches(self, subject: Subject) -> bool:
-        return fnmatchcase(subject.job.casefold(), self.job.casefold()) and super().matches(subject)
+        return self.fits(subject.job, self.job) and super().matches(subject)
 
 
 class Total(BaseModel, frozen=True, extra="forbid"):
     parameter: Name
     most: Annotated[Decimal, Field(gt=0, max_digits=40)]
+
+    @field_validator("most")
+    @classmethod
+    def _spelt_one_way(cls, most: Decimal) -> Decimal:
+        """500.0 for 500 would change the rule's key, and so start its count again with no visible change."""
+        digits = f"{most:f}"
+        return Decimal(digits.rstrip("0").rstrip(".") if "." in digits else digits)
 
 
 class StandingRule(_Matcher, frozen=True):
@@ -110,6 +127,20 @@ class StandingRule(_Matcher, frozen=True):
     total: Total | None = None
     expires: AwareDatetime
 
+    @field_validator("expires", mode="before")
+    @classmethod
+    def _is_a_moment(cls, given: object) -> object:
+        """pydantic would read 20270131 as seconds since 1970."""
+        if isinstance(given, str):
+            with suppress(ValueError):
+                given = datetime.fromisoformat(given)
+        if not isinstance(given, datetime) or given.tzinfo is None:
+            raise ValueError("give a date, a time and a zone, as in 2027-01-31T18:00:00Z")
+        try:
+            return given.astimezone(UTC)
+        except OverflowError:
+            raise ValueError("the year is out of range") from None
+
     @property
     def key(self) -> str:
         """What its use is counted under, in every version that keeps it as it is."""
@@ -117,7 +148,7 @@ class StandingRule(_Matcher, frozen=True):
 
     def matches(self, subject: Subject) -> bool:
         """One that cannot be judged grants nothing, and people are asked."""
-        named = fnmatchcase(subject.tool, self.tool) and fnmatchcase(subject.target, self.target)
+        named = self.fits(subject.tool, self.tool) and self.fits(subject.target, self.target)
         try:
             return named and self._holds(subject) and self.amount(subject) is not None
         except CannotJudge:
@@ -130,6 +161,9 @@ class StandingRule(_Matcher, frozen=True):
         except ArithmeticError:
             return None
         return amount if amount.is_finite() and amount >= 0 else None
+
+
+AnyRule: TypeAlias = Rule | StandingRule
 
 
 class Rules(Stored, frozen=True, extra="forbid"):
@@ -145,6 +179,15 @@ class Rules(Stored, frozen=True, extra="forbid"):
             raise ValueError(f"two rules are named {twice[0]!r}")
         return self
 
+    @classmethod
+    def of(cls, mixed: Collection[AnyRule]) -> Self:
+        standing = [rule for rule in mixed if isinstance(rule, StandingRule)]
+        return cls(rules=[rule for rule in mixed if isinstance(rule, Rule)], standing=standing)
+
+    def by_name(self) -> dict[str, AnyRule]:
+        every: list[AnyRule] = [*self.rules, *self.standing]
+        return {rule.name: rule for rule in every}
+
 
 @lru_cache(maxsize=2_000)
 def _compiled(condition: str) -> Callable[[Subject], bool]:
@@ -159,7 +202,7 @@ def _compiled(condition: str) -> Callable[[Subject], bool]:
         raise ValueError(f"it is not CEL{f', from character {column}' if column else ''}") from None
 
     def holds(subject: Subject) -> bool:
-        names = {"args": subject.arguments, "tool": subject.tool, "target": subject.target}
+        names: dict[str, Any] = {"args": subject.arguments, "tool": subject.tool, "target": subject.target}
         try:
             result = program.evaluate({name: celpy.json_to_cel(value) for name, value in names.items()})
         except Exception as error:

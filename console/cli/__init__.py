@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from console.cli import accounts, checking, demo, serving
+from console.cli import accounts, acting, checking, demo, freezing, rules, serving
 from console.environment import BadSetting
 from console.startup import NotReady, configure, open_store
 
@@ -22,7 +22,9 @@ class _Narrows(click.Group):
             from narrows import DefinitionError
             from narrows.problems import Problem
 
-            if isinstance(error, DefinitionError | Problem):
+            if isinstance(error, Problem):
+                raise click.ClickException(acting.inert(error.detail)) from None
+            if isinstance(error, DefinitionError):
                 raise click.ClickException(str(error)) from None
             raise
 
@@ -61,6 +63,9 @@ for _command in (
     serving.serve,
     serving.worker,
     checking.check,
+    rules.rules,
+    freezing.freeze,
+    freezing.unfreeze,
     accounts.user,
     accounts.token,
     accounts.self_approval,

@@ -8,6 +8,7 @@ import click
 
 from console import startup
 from console.cli import options
+from console.cli.acting import say
 
 if TYPE_CHECKING:
     from engine.catalog import AnyJob
@@ -24,18 +25,22 @@ def check(strict: bool, deploy: bool) -> None:
     startup.configure()
     from django.core.management import CommandError, call_command
 
+    from approvals import invariants
+
     catalog = startup.catalog()
     try:
         call_command("check", deploy=deploy)
     except CommandError as error:
         raise click.ClickException(str(error)) from None
+    click.echo(invariants.source())
     if not catalog:
         click.echo("No jobs were checked. Name them with --jobs FILE_OR_MODULE or NARROWS_JOBS.")
         return
     gaps = sum(_show(job) for job in catalog.values())
     writes = sum(len(job.writes) for job in catalog.values())
     click.echo(f"\nJobs: {len(catalog)}. Writes: {writes}. Gaps: {gaps}.")
-    _warn_of_missing_owners(list(catalog.values()))
+    _warn_of_idle_invariants(list(catalog.values()))
+    _warn_of_missing_people(list(catalog.values()))
     if strict and gaps:
         raise SystemExit(1)
 
@@ -67,7 +72,20 @@ def _row(question: str, text: str) -> str:
     return textwrap.fill(text, width, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False)
 
 
-def _warn_of_missing_owners(jobs: "list[AnyJob]") -> None:
+def _warn_of_idle_invariants(jobs: "list[AnyJob]") -> None:
+    """A misspelt name leaves an invariant that guards nothing, and nothing else would say so."""
+    from approvals import invariants, regrets
+
+    for invariant in invariants.in_force():
+        bound = [job for job in jobs if invariant.fits(job.name, invariant.job)]
+        writes = {tool.fingerprint: tool for job in bound for tool in job.writes.values()}
+        no_job = [f"No job that is loaded matches {invariant.job!r}."]
+        for text in regrets.about_tools(invariant, writes.values()) if bound else no_job:
+            say(f"Warning: invariant {invariant.name!r}: {text}", colour="yellow")
+
+
+def _warn_of_missing_people(jobs: "list[AnyJob]") -> None:
+    from approvals import invariants, regrets
     from principals.queries import holders, owners_named
     from principals.roles import Role
 
@@ -88,3 +106,22 @@ def _warn_of_missing_owners(jobs: "list[AnyJob]") -> None:
                 f"Warning: {job.name}: nobody has the owner role, so nobody could resolve an escalation.",
                 fg="yellow",
             )
+        if job.accepted_by and not _names_an_acceptor(job):
+            click.secho(
+                f"Warning: {job.name}: accepted_by={job.accepted_by!r} names no operator or owner of it, so any owner "
+                f"may accept its work. To fix: narrows user add NAME --role operator --group {job.accepted_by}",
+                fg="yellow",
+            )
+        for invariant in invariants.bearing_on(job.name):
+            if any(invariant.names_tool(tool.name, tool.kind) for tool in job.writes.values()):
+                for text in regrets.about_people(invariant, regrets.People(job.name)):
+                    say(f"Warning: {job.name}: invariant {invariant.name!r}: {text}", colour="yellow")
+
+
+def _names_an_acceptor(job: "AnyJob") -> bool:
+    from django.db.models import Q
+
+    from principals.queries import acceptors
+
+    known_as = Q(username__iexact=job.accepted_by) | Q(groups__name__iexact=job.accepted_by)
+    return acceptors(job.accepted_by, job.name).filter(known_as).exists()

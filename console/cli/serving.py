@@ -26,10 +26,12 @@ def serve(host: str, port: int, no_worker: bool) -> None:
         _prepare()
         from django.conf import settings
 
+        from approvals import invariants
         from principals.actions import offer_setup
 
         address = settings.NARROWS_URL or processes.address_of(listener)
         click.echo(f"Narrows is at {address}, with {', '.join(startup.catalog())}.")
+        click.echo(invariants.source())
         if not no_worker and not settings.NARROWS_ALLOW_WRITES:
             click.echo("Writes are off: approved calls will wait. Add --allow-writes to run them.")
         if secret := offer_setup("command:serve"):

@@ -4,19 +4,41 @@ from datetime import timedelta
 
 from django.db.models import Max
 
+from approvals import rehearsal, rulebooks
 from approvals.models import Request, Rulebook
+from approvals.rehearsal import Preview
 from approvals.rules import Rules
 from approvals.states import LIVE, RulebookState
+from audit import clock
 from audit.actions import Chain, changing_system
 from engine.actions import inputs
 from engine.actions.steering import wake_all
-from narrows.problems import Conflict, Forbidden, Invalid, NotFound
+from engine.catalog import Catalog
+from narrows.problems import Conflict, Forbidden, Invalid
 from principals.models import Account
 from principals.queries import all_hold, rights_of, self_approval
 from principals.roles import Right, Role
 from runs import queries
 
 LONGEST_STANDING = timedelta(days=366)
+
+
+def preview(account: Account, catalog: Catalog, job: str, draft: Rules) -> Preview:
+    """What the draft would have changed, against the rules in force. It stores nothing."""
+    _require_owner(account, job)
+    return rehearsal.preview(rulebooks.shelf(rights_of(account), job), draft, catalog.get(job), clock.now())
+
+
+def preview_waiting(account: Account, catalog: Catalog, job: str, version: int) -> Preview:
+    """For anyone who may see the job."""
+    rights = rights_of(account)
+    book = _undecided(rulebooks.version(rights, job, version))
+    return rehearsal.preview(rulebooks.shelf(rights, job), book.content, catalog.get(job), clock.now())
+
+
+def require_current(based_on: int, current: int) -> None:
+    if based_on != current:
+        raise Conflict("rules_changed", f"The rules are now at version {current}. Make your change to that one.")
 
 
 def propose(account: Account, job: str, rules: Rules, reason: str, *, based_on: int) -> Rulebook:
@@ -26,8 +48,7 @@ def propose(account: Account, job: str, rules: Rules, reason: str, *, based_on: 
         _require_owner(account, job)
         versions = Rulebook.objects.filter(job=job)
         active = versions.filter(state=RulebookState.ACTIVE).first()
-        if based_on != (current := active.version if active else 0):
-            raise Conflict("rules_changed", f"The rules are now at version {current}. Make your change to that one.")
+        require_current(based_on, active.version if active else 0)
         before = active.content if active else Rules()
         if rules == before and (not active or all_hold(Role.OWNER, job, [active.proposed_by_id])):
             raise Invalid("invalid_rules", "These are the rules that are already in force.")
@@ -76,10 +97,14 @@ def _require_owner(account: Account, job: str) -> None:
 
 def _proposed(account: Account, job: str, version: int) -> Rulebook:
     _require_owner(account, job)
-    if (book := Rulebook.objects.filter(job=job, version=version).first()) is None:
-        raise NotFound("no_such_version", f"The rules of {job} have no version {version}.")
-    if book.state != RulebookState.PROPOSED:
-        raise Conflict("already_decided", f"Version {version} is already {book.state}. {book.answer}".strip())
+    return _undecided(rulebooks.version(rights_of(account), job, version))
+
+
+def _undecided(book: Rulebook) -> Rulebook:
+    if book.decided_by:
+        did = "rejected" if book.state == RulebookState.REJECTED else "confirmed"
+        told = f"Version {book.version} was already {did} by {book.decided_by.username}. {book.answer}"
+        raise Conflict("already_decided", told.strip())
     return book
 
 

@@ -11,7 +11,7 @@ from principals.roles import Right
 
 
 @page()
-def rule_list(visit: Visit, job: str = "") -> HttpResponse:
+def rule_list(visit: Visit) -> HttpResponse:
     shelves, alone = rulebooks.shelves(visit.rights), self_approval()
 
     def awaits_me(shelf: Shelf) -> bool:

@@ -1,0 +1,215 @@
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated, Self
+from uuid import UUID
+
+from ninja import Router, Status
+from pydantic import BaseModel, Field
+
+from approvals import invariants, rulebooks, sentences
+from approvals.models import Rulebook
+from approvals.rehearsal import Effect, Preview, Shift
+from approvals.rulebooks import UseState
+from approvals.rules import MOST_RULES, Invariant, Rule, Rules, StandingRule
+from approvals.states import RulebookState
+from audit import clock
+from console import startup
+from console.api.callers import Caller, rights
+from console.api.runs import ReasonIn
+from console.api.shapes import Limit, Page, answers
+from engine.actions import governing
+from narrows.problems import Invalid
+
+router = Router(tags=["rules"])
+
+
+class DraftIn(Rules, frozen=True):
+    """Both lists are required: one that was left out by mistake must not remove its rules."""
+
+    rules: Annotated[list[Rule], Field(max_length=MOST_RULES)] = Field()
+    standing: Annotated[list[StandingRule], Field(max_length=MOST_RULES)] = Field()
+
+    @property
+    def content(self) -> Rules:
+        return Rules(rules=self.rules, standing=self.standing)
+
+
+class ProposalIn(DraftIn, frozen=True):
+    based_on: Annotated[int, Field(strict=True, ge=0)]
+    reason: str
+
+
+class UseOut(BaseModel):
+    name: str
+    count: int
+    total: Decimal
+    state: UseState
+
+
+class RulesOut(BaseModel):
+    job: str
+    version: int
+    proposed: int | None
+    rules: list[Rule]
+    standing: list[StandingRule]
+    used: list[UseOut]
+    invariants: list[Invariant]
+
+
+class VersionOut(BaseModel):
+    version: int
+    state: RulebookState
+    reason: str
+    proposed_by: str
+    proposed_at: datetime
+    decided_by: str | None
+    decided_at: datetime | None
+    answer: str
+    self_approved: bool
+    rules: list[Rule]
+    standing: list[StandingRule]
+
+    @classmethod
+    def of(cls, book: Rulebook) -> Self:
+        return cls(
+            version=book.version,
+            state=RulebookState(book.state),
+            reason=book.reason,
+            proposed_by=book.proposed_by.username,
+            proposed_at=book.proposed_at,
+            decided_by=book.decided_by.username if book.decided_by else None,
+            decided_at=book.decided_at,
+            answer=book.answer,
+            self_approved=book.self_approved,
+            rules=book.content.rules,
+            standing=book.content.standing,
+        )
+
+
+class DifferenceOut(BaseModel):
+    rule: str
+    change: str
+    sentence: str
+
+
+class ExampleOut(BaseModel):
+    run: UUID
+    tool: str
+    target: str
+    at: datetime
+
+
+class ShiftOut(BaseModel):
+    effects: list[Effect]
+    before: str
+    after: str
+    count: int
+    waiting: int
+    examples: list[ExampleOut]
+
+    @classmethod
+    def of(cls, shift: Shift) -> Self:
+        return cls(
+            effects=list(shift.effects),
+            before=shift.before,
+            after=shift.after,
+            count=shift.count,
+            waiting=shift.waiting,
+            examples=[
+                ExampleOut(run=past.run, tool=past.subject.tool, target=past.subject.target, at=past.at)
+                for past in shift.examples
+            ],
+        )
+
+
+class WarningOut(BaseModel):
+    rule: str
+    text: str
+
+
+class RulesPreviewOut(BaseModel):
+    based_on: int
+    difference: list[DifferenceOut]
+    examined: int
+    limit: int
+    changed: int
+    shifts: list[ShiftOut]
+    warnings: list[WarningOut]
+    tools_checked: bool
+
+    @classmethod
+    def of(cls, preview: Preview) -> Self:
+        return cls(
+            based_on=preview.based_on,
+            difference=[
+                DifferenceOut(rule=entry.rule.name, change=entry.change, sentence=sentences.text(entry.rule))
+                for entry in preview.difference
+            ],
+            examined=preview.examined,
+            limit=preview.limit,
+            changed=preview.changed,
+            shifts=[ShiftOut.of(shift) for shift in preview.shifts],
+            warnings=[WarningOut(rule=regret.rule, text=regret.text) for regret in preview.regrets],
+            tools_checked=preview.tools_checked,
+        )
+
+
+@router.get("/jobs/{job}/rules", response=answers(RulesOut))
+def get_rules(request: Caller, job: str) -> RulesOut:
+    """Those in force. `version` is 0 until an owner has set some, and `proposed` is the version that waits."""
+    shelf = rulebooks.shelf(rights(request), job)
+    uses = rulebooks.uses(shelf, clock.now())
+    return RulesOut(
+        job=job,
+        version=shelf.version,
+        proposed=shelf.waiting.version if shelf.waiting else None,
+        rules=shelf.content.rules,
+        standing=shelf.content.standing,
+        used=[UseOut(name=use.rule.name, count=use.count, total=use.total, state=use.state) for use in uses],
+        invariants=invariants.bearing_on(job),
+    )
+
+
+@router.post("/jobs/{job}/rules/preview", response=answers(RulesPreviewOut))
+def preview_draft(request: Caller, job: str, body: DraftIn) -> RulesPreviewOut:
+    """Which of the job's newest writes the draft would have changed. Stores nothing."""
+    return RulesPreviewOut.of(governing.preview(request.auth, startup.catalog(), job, body.content))
+
+
+@router.post("/jobs/{job}/rules/versions", response=answers(VersionOut, 201))
+def propose(request: Caller, job: str, body: ProposalIn) -> Status[VersionOut]:
+    """Proposes all of the job's rules. It replaces any proposal that is waiting."""
+    book = governing.propose(request.auth, job, body.content, body.reason, based_on=body.based_on)
+    return Status(201, VersionOut.of(book))
+
+
+@router.get("/jobs/{job}/rules/versions", response=answers(Page[VersionOut]))
+def list_versions(request: Caller, job: str, limit: Limit = 50, cursor: str = "") -> Page[VersionOut]:
+    if cursor and not (cursor.isdecimal() and len(cursor) < 10):
+        raise Invalid("invalid_cursor", "The cursor must be the `next` of an earlier page.", field="cursor")
+    books, following = rulebooks.history(rights(request), job, limit, int(cursor) if cursor else None)
+    return Page[VersionOut](items=[VersionOut.of(book) for book in books], next=str(following) if following else None)
+
+
+@router.get("/jobs/{job}/rules/versions/{version}", response=answers(VersionOut))
+def get_version(request: Caller, job: str, version: int) -> VersionOut:
+    return VersionOut.of(rulebooks.version(rights(request), job, version))
+
+
+@router.get("/jobs/{job}/rules/versions/{version}/preview", response=answers(RulesPreviewOut))
+def preview_version(request: Caller, job: str, version: int) -> RulesPreviewOut:
+    """Of the version that waits."""
+    return RulesPreviewOut.of(governing.preview_waiting(request.auth, startup.catalog(), job, version))
+
+
+@router.post("/jobs/{job}/rules/versions/{version}/confirm", response=answers(VersionOut))
+def confirm(request: Caller, job: str, version: int) -> VersionOut:
+    """Puts it in force. This takes an owner who did not propose it."""
+    governing.confirm(request.auth, job, version)
+    return VersionOut.of(rulebooks.version(rights(request), job, version))
+
+
+@router.post("/jobs/{job}/rules/versions/{version}/reject", response=answers(VersionOut))
+def reject(request: Caller, job: str, version: int, body: ReasonIn) -> VersionOut:
+    governing.reject(request.auth, job, version, body.reason)
+    return VersionOut.of(rulebooks.version(rights(request), job, version))

@@ -1,0 +1,39 @@
+"""For commands that a named person answers for: who that is, and printing what other people wrote."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+import click
+
+from console import environment, startup
+
+if TYPE_CHECKING:
+    from principals.models import Account
+
+
+def account() -> "Account":
+    """Opens the store. The token is not a flag, which would show in the list of processes."""
+    if not (secret := environment.text("TOKEN")):
+        raise click.ClickException("Set NARROWS_TOKEN to your own token. `narrows token add NAME` makes one.")
+    startup.configure()
+    startup.open_store()
+    from principals.queries import by_token
+
+    if (found := by_token(secret)) is None:
+        raise click.ClickException("NARROWS_TOKEN is not the token of an active account in this store.")
+    return found
+
+
+def inert(text: str) -> str:
+    """One line that cannot move the cursor, start another line or reorder itself."""
+    from console.pages import marking
+
+    return marking.plain(text)
+
+
+def say(text: str = "", *, colour: str | None = None) -> None:
+    click.secho(inert(text), fg=colour)
+
+
+def moment(at: datetime) -> str:
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"

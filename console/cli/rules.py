@@ -1,0 +1,197 @@
+"""`narrows rules`."""
+
+from typing import IO, TYPE_CHECKING
+
+import click
+
+from console import startup
+from console.cli import acting, options
+from console.cli.acting import say
+
+if TYPE_CHECKING:
+    from approvals.rehearsal import Preview
+    from approvals.rule_files import RulesFile
+    from approvals.sentences import Entry
+    from principals.models import Account
+
+_SIGNS = {"added": "+", "changed": "~", "removed": "-"}
+
+_reason = click.option("--reason", required=True, help="It is kept in the history.")
+_version = click.argument("version", type=click.IntRange(min=1))
+
+
+@click.group()
+def rules() -> None:
+    """Read and change a job's approval rules, as the account whose token is in NARROWS_TOKEN."""
+
+
+@rules.command()
+@click.argument("job")
+@click.option("--version", type=click.IntRange(min=1), help="That version's rules, as a change to those in force.")
+def show(job: str, version: int | None) -> None:
+    """Print the rules in force, as a file that `propose` takes back."""
+    account = acting.account()
+    from approvals import rule_files, rulebooks
+    from principals.queries import rights_of
+
+    shelf = rulebooks.shelf(rights := rights_of(account), job)
+    content = rulebooks.version(rights, job, version).content if version else shelf.content
+    # Bytes, because TOML is UTF-8 whatever the terminal's encoding is.
+    click.echo(_escaped(rule_files.written(job, shelf.version, content)).encode(), nl=False)
+    if shelf.waiting:
+        click.echo(f"Version {shelf.waiting.version} is waiting: narrows rules preview --job {job}", err=True)
+
+
+@rules.command()
+@click.argument("file", type=click.File("rb"), required=False)
+@click.option("--job", help="In place of a file: the change that waits for this job.")
+@options.jobs
+def preview(file: IO[bytes] | None, job: str | None) -> None:
+    """Show what a change would have done to the job's past writes. Stores nothing."""
+    if (file is None) == (job is None):
+        raise click.UsageError("Give either a FILE or --job.")
+    account = acting.account()
+    _print(_preview_of(account, _read(file)) if file else _preview_waiting(account, job or ""))
+
+
+@rules.command()
+@click.argument("file", type=click.File("rb"))
+@_reason
+@options.jobs
+def propose(file: IO[bytes], reason: str) -> None:
+    """Propose a file's rules in place of all those in force."""
+    account = acting.account()
+    from approvals import rulebooks
+    from engine.actions import governing
+    from principals.queries import rights_of, self_approval
+
+    rehearsed = _preview_of(account, saved := _read(file))
+    replaced = rulebooks.shelf(rights_of(account), saved.job).waiting
+    book = governing.propose(account, saved.job, saved.content, reason, based_on=saved.based_on)
+    _print(rehearsed)
+    say()
+    if replaced:
+        say(f"It replaces version {replaced.version}, which {replaced.proposed_by.username} proposed.")
+    who = "An owner" if self_approval() else "Another owner"
+    say(f"Proposed version {book.version}. {who} puts it in force: narrows rules confirm {saved.job} {book.version}")
+
+
+@rules.command()
+@click.argument("job")
+@_version
+def confirm(job: str, version: int) -> None:
+    """Put in force a version that another owner proposed."""
+    account = acting.account()
+    from approvals import rulebooks, sentences
+    from engine.actions import governing
+    from principals.queries import rights_of
+
+    governing.confirm(account, job, version)
+    book = rulebooks.version(rights_of(account), job, version)
+    _print_difference(sentences.difference(rulebooks.basis(book).content, book.content))
+    say(f"Version {version} of the rules of {job} is in force{', self-approved' * book.self_approved}.")
+
+
+@rules.command()
+@click.argument("job")
+@_version
+@_reason
+def reject(job: str, version: int, reason: str) -> None:
+    """Turn down a proposed version, or withdraw your own."""
+    account = acting.account()
+    from engine.actions import governing
+
+    governing.reject(account, job, version, reason)
+    say(f"Version {version} is rejected. The rules of {job} stay as they are.")
+
+
+@rules.command()
+@click.argument("job")
+@click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
+def history(job: str, limit: int) -> None:
+    """List the versions, newest first."""
+    account = acting.account()
+    from approvals import rulebooks
+    from approvals.states import RulebookState
+    from principals.queries import rights_of
+
+    books, more = rulebooks.history(rights_of(account), job, limit)
+    for book in books:
+        say(f"Version {book.version}: {book.state}{', self-approved' * book.self_approved}")
+        say(f"  Proposed by {book.proposed_by.username}, {acting.moment(book.proposed_at)}: {book.reason}")
+        if book.decided_by and book.decided_at:
+            did = "Rejected" if book.state == RulebookState.REJECTED else "Confirmed"
+            answer = f": {book.answer}" if book.answer else ""
+            say(f"  {did} by {book.decided_by.username}, {acting.moment(book.decided_at)}{answer}")
+    if more or not books:
+        say("There are older versions. Raise --limit." if more else f"No rules have been proposed for {job}.")
+
+
+def _read(file: IO[bytes]) -> "RulesFile":
+    from approvals import rule_files
+
+    try:
+        return rule_files.read(file.read(), rule_files.RulesFile)
+    except ValueError as error:
+        raise click.ClickException(acting.inert(f"{file.name}: {error}")) from None
+
+
+def _escaped(toml: str) -> str:
+    """Invisible characters as TOML's escapes, which read back the same. They can only be inside strings."""
+    from console.pages import marking
+
+    hidden = set(marking.places(toml, prose=False))
+    return "".join(f"\\U{ord(each):08X}" if at in hidden and each != "\n" else each for at, each in enumerate(toml))
+
+
+def _preview_of(account: "Account", saved: "RulesFile") -> "Preview":
+    from engine.actions import governing
+
+    rehearsed = governing.preview(account, startup.catalog(), saved.job, saved.content)
+    governing.require_current(saved.based_on, rehearsed.based_on)
+    return rehearsed
+
+
+def _preview_waiting(account: "Account", job: str) -> "Preview":
+    from approvals import rulebooks
+    from engine.actions import governing
+    from principals.queries import rights_of
+
+    if (book := rulebooks.shelf(rights_of(account), job).waiting) is None:
+        raise click.ClickException(f"No change to the rules of {job} is waiting.")
+    say(f"Version {book.version}, proposed by {book.proposed_by.username}: {book.reason}")
+    return governing.preview_waiting(account, startup.catalog(), job, book.version)
+
+
+def _print_difference(entries: "list[Entry]") -> None:
+    from approvals import sentences
+
+    for entry in entries:
+        say(f"{_SIGNS[entry.change]} {entry.rule.name} ({entry.change}): {sentences.text(entry.rule)}")
+        for edit in entry.edits:
+            say(f"    {edit.label}: {edit.before} -> {edit.after}")
+    if not entries:
+        say("No rule is added, changed or removed.")
+
+
+def _print(rehearsed: "Preview") -> None:
+    from approvals import invariants
+
+    _print_difference(rehearsed.difference)
+    say()
+    say(rehearsed.summary)
+    for shift in rehearsed.shifts:
+        waiting = f" ({shift.waiting:,} still waiting)" if shift.waiting else ""
+        say(f"  {', '.join(effect.words for effect in shift.effects)}: {shift.count:,}{waiting}")
+        say(f"    From: {shift.before}")
+        say(f"    To:   {shift.after}")
+        for past in shift.examples:
+            say(f"    - {past.subject.tool} on {past.subject.target} in run {past.run.hex[:6]}: {past.arguments}")
+    say()
+    for regret in rehearsed.regrets:
+        say(f"Warning: {regret.rule}: {regret.text}", colour="yellow")
+    if not rehearsed.tools_checked:
+        say(
+            "Warning: tools and parameters were not checked. Load the job with --jobs or NARROWS_JOBS.", colour="yellow"
+        )
+    say(invariants.source())

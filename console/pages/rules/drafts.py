@@ -1,0 +1,68 @@
+"""An owner's unproposed changes to a job's rules. They live in the owner's session, and bind nobody."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from pydantic import ValidationError
+
+from approvals import rule_files, rulebooks, sentences
+from approvals.rulebooks import Shelf
+from approvals.rules import AnyRule, Rules
+from console.pages.visits import Visit
+from narrows.problems import Invalid
+from principals.roles import Right
+from runs.queries import require
+
+
+@dataclass(frozen=True)
+class Draft:
+    based_on: int
+    content: Rules
+    reason: str = ""
+
+    def with_rule(self, rule: AnyRule | None, *, in_place_of: str) -> Self:
+        """Adds, replaces or, with None, removes."""
+        rules: dict[str, AnyRule | None] = {**self.content.by_name(), in_place_of: rule}
+        try:
+            return replace(self, content=Rules.of([each for each in rules.values() if each]))
+        except ValidationError as error:
+            raise Invalid("invalid_rules", f"It does not fit: {rule_files.complaint(error.errors()[0])}.") from None
+
+    def carried_over(self, base: Rules, current: Shelf) -> Self:
+        """The same additions, edits and removals, made to rules that have changed since the draft began."""
+        draft = replace(self, based_on=current.version, content=current.content)
+        for entry in sentences.difference(base, self.content):
+            draft = draft.with_rule(self.content.by_name().get(entry.rule.name), in_place_of=entry.rule.name)
+        return draft
+
+
+def shelf_to_change(visit: Visit, job: str) -> Shelf:
+    shelf = rulebooks.shelf(visit.rights, job)
+    require(visit.rights, Right.GOVERN, job)
+    return shelf
+
+
+def kept(visit: Visit, job: str) -> Draft | None:
+    if (stored := visit.http.session.get(_key(job))) is None:
+        return None
+    return Draft(stored["based_on"], Rules.parse(stored["text"]), stored["reason"])
+
+
+def kept_or_new(visit: Visit, shelf: Shelf) -> Draft:
+    return kept(visit, shelf.job) or Draft(shelf.version, shelf.content)
+
+
+def keep(visit: Visit, shelf: Shelf, draft: Draft) -> None:
+    if (draft.based_on, draft.content) == (shelf.version, shelf.content):
+        discard(visit, shelf.job)
+    else:
+        stored = {"based_on": draft.based_on, "text": draft.content.text(), "reason": draft.reason}
+        visit.http.session[_key(shelf.job)] = stored
+
+
+def discard(visit: Visit, job: str) -> None:
+    visit.http.session.pop(_key(job), None)
+
+
+def _key(job: str) -> str:
+    return f"rules-draft:{job}"

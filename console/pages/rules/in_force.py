@@ -1,0 +1,43 @@
+"""One job's rules in force, the change that waits, and the history of versions."""
+
+from django.conf import settings
+from django.http import HttpResponse
+
+from approvals import invariants, regrets, rulebooks, sentences
+from approvals.sentences import Entry
+from console import startup
+from console.pages import frame
+from console.pages.rules import drafts, states
+from console.pages.visits import Visit, page
+from principals.roles import Right
+
+VERSIONS_A_PAGE = 10
+
+
+@page()
+def job_rules(visit: Visit, job: str) -> HttpResponse:
+    shelf = rulebooks.shelf(visit.rights, job)
+    uses, may_change = rulebooks.uses(shelf, visit.now), visit.rights.may(Right.GOVERN, job)
+    draft, before = drafts.kept(visit, job) if may_change else None, visit.asked("before")
+    start = int(before) if before.isdecimal() and len(before) < 10 else None
+    books, older = rulebooks.history(visit.rights, job, VERSIONS_A_PAGE, start)
+
+    def context() -> dict[str, object]:
+        return {
+            "job": job,
+            "shelf": shelf,
+            "may_change": may_change,
+            "has_draft": draft is not None,
+            "proposed": sentences.difference(shelf.content, shelf.waiting.content) if shelf.waiting else [],
+            "entries": [Entry(rule) for rule in shelf.content.rules],
+            "uses": [(Entry(use.rule), use, states.USES[use.state]) for use in uses],
+            "is_unsigned": any(use.state is rulebooks.UseState.UNSIGNED for use in uses),
+            "regrets": regrets.of(job, shelf.content, startup.catalog().get(job), visit.now) if shelf.active else [],
+            "invariants": [Entry(invariant) for invariant in invariants.bearing_on(job)],
+            "has_config": bool(settings.NARROWS_CONFIG),
+            "history": [(book, states.of_version(book)) for book in books],
+            "older": older,
+        }
+
+    watched = [shelf.version, [(book.version, book.state) for book in books], [(u.count, u.state) for u in uses]]
+    return frame.show(visit, "rules/job.html", "rules", context, watched=[*watched, draft is None])

@@ -1,0 +1,40 @@
+"""How the states of versions and of standing rules, and the effects of a change, are shown."""
+
+from approvals.models import Rulebook
+from approvals.rehearsal import Effect, Preview, Shift
+from approvals.rulebooks import UseState
+from approvals.states import RulebookState
+from console.pages import tones
+from console.pages.tones import Status
+
+_VERSIONS: dict[str, Status] = {
+    RulebookState.PROPOSED: tones.needs_person("Proposed"),
+    RulebookState.ACTIVE: tones.moving("In force", "done"),
+    RulebookState.REPLACED: tones.inactive("Replaced"),
+    RulebookState.REJECTED: tones.inactive("Rejected", "stop"),
+}
+USES = {
+    UseState.GRANTING: tones.moving("Granting"),
+    UseState.USED_UP: tones.inactive("Used up"),
+    UseState.EXPIRED: tones.inactive("Expired", "clock"),
+    UseState.UNSIGNED: tones.needs_person("Needs signing"),
+}
+_LOOSER = {Effect.UNATTENDED, Effect.ALLOWED, Effect.FEWER_APPROVALS, Effect.LONGER_TIMES}
+_ICONS = {Effect.FORBIDDEN: "stop", Effect.SHORTER_TIMES: "clock"}
+
+
+def of_version(book: Rulebook) -> Status:
+    return _VERSIONS[book.state]
+
+
+def shifts(preview: Preview) -> list[tuple[Shift, list[Status]]]:
+    return [(shift, [_of_effect(effect) for effect in shift.effects]) for shift in preview.shifts]
+
+
+def _of_effect(effect: Effect) -> Status:
+    """Amber marks what loosens, which a reader must not skim past."""
+    if effect is Effect.UNJUDGED:
+        return tones.failed(effect.words)
+    if effect in _LOOSER:
+        return tones.needs_person(effect.words, "alert")
+    return tones.inactive(effect.words, _ICONS.get(effect, "person"))

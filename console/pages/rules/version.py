@@ -1,0 +1,66 @@
+"""One version as a difference from the one before. While it waits: its preview, and the second owner's decision."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.urls import reverse
+
+from approvals import rehearsal, rulebooks, sentences
+from approvals.models import Rulebook
+from approvals.states import RulebookState
+from console import startup
+from console.pages import frame, visits
+from console.pages.rules import drafts, states
+from console.pages.visits import Visit, page
+from engine.actions import governing
+from narrows.problems import Invalid, Problem
+from principals.queries import holders, self_approval
+from principals.roles import Right, Role
+
+
+@page(posts=True)
+def version_page(visit: Visit, job: str, number: int) -> HttpResponse:
+    book, problem = rulebooks.version(visit.rights, job, number), None
+    if visit.posted is not None:
+        try:
+            return _decide(visit, job, number)
+        except Problem as refusal:
+            book, problem = rulebooks.version(visit.rights, job, number), refusal
+    return frame.show(
+        visit, "rules/version.html", "rules", lambda: _context(visit, book), watched=book.state, problem=problem
+    )
+
+
+def _decide(visit: Visit, job: str, number: int) -> HttpResponse:
+    match visit.typed("action"):
+        case "confirm":
+            governing.confirm(visit.account, job, number)
+            messages.success(visit.http, f"Version {number} is in force.")
+        case "reject":
+            governing.reject(visit.account, job, number, visit.typed("reason"))
+            messages.success(visit.http, f"Version {number} is rejected. The rules stay as they were.")
+        case _:
+            raise Invalid("invalid_choice", "Choose to confirm it or to reject it.")
+    return visits.go(visit.http, reverse("job_rules", args=[job]))
+
+
+def _context(visit: Visit, book: Rulebook) -> dict[str, object]:
+    job, basis, is_waiting = book.job_id, rulebooks.basis(book), book.state == RulebookState.PROPOSED
+    entries = sentences.compared(basis.content, book.content)
+    preview = rehearsal.preview(basis, book.content, startup.catalog().get(job), visit.now) if is_waiting else None
+    return {
+        "job": job,
+        "book": book,
+        "status": states.of_version(book),
+        "based_on": basis.version,
+        "changed": [entry for entry in entries if entry.change != "kept"],
+        "unchanged": [entry for entry in entries if entry.change == "kept"],
+        "signs_anew": bool(book.content.standing) and not basis.is_signed(),
+        "preview": preview,
+        "shifts": states.shifts(preview) if preview else [],
+        "may_change": visit.rights.may(Right.GOVERN, job),
+        "has_draft": drafts.kept(visit, job) is not None,
+        "is_mine": book.proposed_by_id == visit.account.pk,
+        "self_approval": self_approval(),
+        "others": holders(Role.OWNER, job).exclude(pk=book.proposed_by_id)[:10],
+        "reason": visit.typed("reason"),
+    }
