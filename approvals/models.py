@@ -6,6 +6,7 @@ from django.db import models
 from django.db.models import Q
 
 from approvals.differences import Difference
+from approvals.notices import models as notices  # noqa: F401 - Django finds an app's models through this module
 from approvals.proposal import Proposal, Stored
 from approvals.requirement import Requirement
 from approvals.rules import Rules

@@ -16,6 +16,7 @@ NARROWS_BROKER_URL = environment.url("BROKER_URL", "redis", "rediss") or "memory
 NARROWS_LEASE_SECONDS = environment.number("LEASE_SECONDS", 15, 0.5, 3_600)
 NARROWS_STALL_SECONDS = environment.number("STALL_SECONDS", 900, 1, 7 * 86_400)
 NARROWS_CONCURRENCY = int(environment.number("CONCURRENCY", 8, 1, 1_000))
+NARROWS_RUNG_SECONDS = environment.number("RUNG_SECONDS", 1800, 1, 7 * 86_400)
 NARROWS_CONFIG = environment.config()
 NARROWS_URL = environment.url("URL", "http", "https").rstrip("/")
 
@@ -26,8 +27,8 @@ def postgresql(url: str) -> dict[str, Any]:
         "connect_timeout": 5,
         # A worker that freezes inside a transaction must not keep its run locked past its lease.
         "options": f"-c idle_in_transaction_session_timeout={int(max(NARROWS_LEASE_SECONDS, 5) * 1000)}",
-        # Beyond the runs in hand: the sweeper, the lease keeper, and late receipts.
-        "pool": {"min_size": 1, "max_size": NARROWS_CONCURRENCY + 4, "timeout": 10, "reconnect_timeout": 5},
+        # Beyond the runs in hand: the sweeper, the lease keeper, late receipts, and notices.
+        "pool": {"min_size": 1, "max_size": NARROWS_CONCURRENCY + 6, "timeout": 10, "reconnect_timeout": 5},
         **database.get("OPTIONS", {}),
     }
     return database

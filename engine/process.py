@@ -1,4 +1,4 @@
-"""The worker process: a Celery worker on the threads pool, with a sweeper and a lease keeper beside it."""
+"""The worker process: a Celery worker on the threads pool, with a sweeper, a lease keeper and a courier beside it."""
 
 import logging
 import os
@@ -20,6 +20,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
 
+from approvals.notices.courier import Courier
 from engine.catalog import Catalog
 from engine.nudging import IN_PROCESS_BROKER, TASK, celery_app
 from engine.sweeper import Sweeper
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 # With no broker, the sweep is the only way that a vote reaches a worker.
 _SWEEP_SECONDS_WITHOUT_BROKER = 0.05
 _SWEEP_SECONDS = 0.5
+_NOTICE_SECONDS = 1.0
+_LAST_MESSAGE_SECONDS = 3.0
 
 
 def run_worker(catalog: Catalog, *, writes: bool) -> int:
@@ -56,12 +59,15 @@ def run_worker(catalog: Catalog, *, writes: bool) -> int:
     _stop_on_signals(site, sweeper)
     log.info("Worker %s has %s. Writes are %s.", name, ", ".join(catalog), "on" if writes else "off")
     keeper = _repeat("keep leases", keep_up, settings.NARROWS_LEASE_SECONDS / RENEWALS_A_LEASE, ended, ended)
+    courier = Courier(site.actor)
+    _repeat("raise notices", courier.look, _NOTICE_SECONDS, site.closing, site.closing)
     try:
         celery.start()
     finally:
         ended.set()
         keeper.join()
         _retire(name)
+        courier.close(_LAST_MESSAGE_SECONDS)
     return int(celery.exitcode or 0)
 
 

@@ -20,6 +20,8 @@ from principals.roles import Role
 
 # ASCII only, so that no name can be made to look like another in a list of approvers.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.@+-]{0,149}")
+# Narrower than the RFC: nothing that could end a header, or name a second recipient.
+_EMAIL = re.compile(r"[\w%+'=-]+(\.[\w%+'=-]+)*@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*", re.ASCII)
 
 
 def add_account(
@@ -61,7 +63,7 @@ def withdraw(
 ) -> None:
     """Without `jobs`, each role goes wherever it is held. A grant that rests on it is not used."""
     with changing_system(actor) as chain:
-        rights = queries.rights_of(account)
+        rights = queries.own_rights_of(account)
         for role in roles:
             if jobs and role in rights.everywhere:
                 raise Conflict(
@@ -87,6 +89,23 @@ def set_password(actor: str, account: Account, password: str) -> None:
     with changing_system(actor) as chain:
         account.save(update_fields=["password"])
         chain.record("account.password_set", account.username)
+
+
+def set_email(actor: str, account: Account, address: str) -> None:
+    """A blank address means that the person gets no e-mail."""
+    address = address.strip()
+    if account.is_agent:
+        raise Invalid("invalid_email", f"{account.username} is an agent, and only people are notified.", field="email")
+    if address and not (len(address) <= 254 and _EMAIL.fullmatch(address)):
+        raise Invalid(
+            "invalid_email",
+            f"{codec.shorten(address, 100)!r} is not an e-mail address. Give one, in ASCII, such as name@example.com.",
+            field="email",
+        )
+    with changing_system(actor) as chain:
+        account.email = address
+        account.save(update_fields=["email"])
+        chain.record("account.email_set", account.username, email=address)
 
 
 def set_active(actor: str, account: Account, active: bool) -> None:

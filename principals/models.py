@@ -14,6 +14,8 @@ class Account(AbstractBaseUser, PermissionsMixin):
     """A person or an agent. Its rights come from its roles alone: `is_superuser` is never consulted."""
 
     username = models.CharField(max_length=150, unique=True)
+    email = models.CharField(max_length=254, blank=True, default="")
+    """Where its notices go. It plays no part in signing in."""
     is_agent = models.BooleanField(default=False)
     is_active = models.BooleanField(default=True)
     standing = models.PositiveIntegerField(default=0)
@@ -40,6 +42,20 @@ class GlobalRole(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["account", "role"], name="a_role_is_held_once")]
+
+
+class Deputyship(models.Model):
+    """From `starts_at` until `ends_at`, the deputy has the owner role wherever the owner has it in their own right."""
+
+    owner = models.ForeignKey(Account, models.PROTECT, related_name="+")
+    deputy = models.ForeignKey(Account, models.PROTECT, related_name="+")
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [
+            models.CheckConstraint(condition=models.Q(starts_at__lt=models.F("ends_at")), name="a_period_has_length")
+        ]
 
 
 class Token(models.Model):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from approvals import queries
 from approvals.differences import Difference
 from approvals.models import Escalation, Findings
+from approvals.notices import outbox
 from approvals.states import Choice, EscalationKind, EscalationState
 from principals.queries import owners_named
 from runs.changes import Change
@@ -44,6 +45,7 @@ def open_escalation(
         summary=summary,
         findings=findings.data(),
     )
+    outbox.post(change, escalation=escalation)
     return escalation
 
 

@@ -1,0 +1,1 @@
+"""Settings: my address and deputies and, for an admin, channels and people."""

@@ -1,3 +1,9 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from console.pages.team import channels, mine, people
+
+urlpatterns = [
+    path("", mine.my_settings, name="settings"),
+    path("channels/", channels.channel_list, name="channels"),
+    path("people/", people.people_list, name="people"),
+]

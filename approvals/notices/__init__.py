@@ -1,0 +1,1 @@
+"""Telling people that something waits for them: the outbox, the ladder, and delivery."""

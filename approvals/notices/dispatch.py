@@ -1,0 +1,138 @@
+"""A message's two transactions: taking it with its channel's lease, and recording how the attempt went.
+
+Between them it is sent, with nothing locked. A worker that dies there has used an attempt, and another sends the
+message again under the same id once the lease lapses.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Max, Min, Q
+
+from approvals.notices import queries
+from approvals.notices.models import Channel, Delivery, Message
+from approvals.notices.states import MessageState, Rung
+from approvals.notices.wording import Item, Letter
+from audit import clock
+from principals.queries import rights_of
+from principals.roles import Right
+
+LEASE = timedelta(seconds=60)
+PAUSES = [timedelta(seconds=seconds) for seconds in (10, 30, 120, 300, 900, 1_800, 3_600)]
+MOST_ATTEMPTS = len(PAUSES) + 1
+BURST_ENDS_AFTER = timedelta(seconds=2)
+LONGEST_BURST = timedelta(seconds=20)
+MOST_IN_A_MESSAGE = 500
+KEPT_FOR = timedelta(days=30)
+
+_LOST = "A worker was lost while it was sending."
+
+
+@dataclass(frozen=True)
+class Parcel:
+    channel: Channel
+    message: Message
+    letter: Letter
+
+
+def take(channel_id: int) -> Parcel | None:
+    """The channel's next message, unless none is ready or another worker is sending on it."""
+    with transaction.atomic():
+        channel, now = _locked(channel_id), clock.now()
+        if channel is None or (channel.leased_until and channel.leased_until > now):
+            return None
+        # What is new goes first, so that one reader's retries hold up nobody else.
+        while message := _gather(channel, now) or _due(channel, now):
+            items = _items(message, now)
+            if not (items or message.is_test) or (message.reader and not message.reader.email):
+                message.state = MessageState.DROPPED
+            elif _is_spent(message):
+                message.state = MessageState.FAILED
+                _note_failure(channel, now, _LOST)
+            else:
+                message.attempts, message.due_at = message.attempts + 1, now + LEASE
+                channel.lease, channel.leased_until = channel.lease + 1, now + LEASE
+            message.save()
+            channel.save()
+            if message.state == MessageState.WAITING:
+                return Parcel(channel, message, Letter(message.id, message.created_at, items, settings.NARROWS_URL))
+    return None
+
+
+def record(parcel: Parcel, error: str) -> None:
+    """A blank error means that it was sent. A worker that has lost the lease records nothing."""
+    with transaction.atomic():
+        channel, message, now = _locked(parcel.channel.pk), parcel.message, clock.now()
+        if channel is None or channel.lease != parcel.channel.lease:
+            return
+        if not error:
+            message.state, channel.sent_at, channel.failures = MessageState.SENT, now, 0
+        elif _is_spent(message):
+            message.state = MessageState.FAILED
+        else:
+            message.due_at = now + PAUSES[message.attempts - 1]
+        if error:
+            _note_failure(channel, now, error)
+        channel.leased_until = None
+        message.save()
+        channel.save()
+        over = [MessageState.SENT, MessageState.FAILED, MessageState.DROPPED]
+        old = channel.messages.filter(state__in=over, due_at__lt=now - KEPT_FOR)
+        Message.objects.filter(pk__in=list(old.values_list("pk", flat=True)[:100])).delete()
+
+
+def _locked(channel_id: int) -> Channel | None:
+    # no_key, or a rung's deliveries would wait for this lock while they hold their run's.
+    return Channel.objects.select_for_update(no_key=True).filter(pk=channel_id).first()
+
+
+def _is_spent(message: Message) -> bool:
+    return message.attempts >= (1 if message.is_test else MOST_ATTEMPTS)
+
+
+def _note_failure(channel: Channel, now: datetime, error: str) -> None:
+    channel.failures, channel.failed_at, channel.error = channel.failures + 1, now, error
+
+
+def _gather(channel: Channel, now: datetime) -> Message | None:
+    """Puts one reader's deliveries in a message, once their burst has ended or has gone on too long."""
+    loose = channel.deliveries.filter(message=None)
+    bursts = loose.values("reader").annotate(began=Min("created_at"), latest=Max("created_at")).order_by("began")
+    ready = bursts.filter(Q(latest__lte=now - BURST_ENDS_AFTER) | Q(began__lte=now - LONGEST_BURST))
+    for burst in ready[:1]:
+        message = Message.objects.create(channel=channel, reader_id=burst["reader"], created_at=now, due_at=now)
+        theirs = loose.filter(reader=burst["reader"]).order_by("id").values_list("pk", flat=True)
+        Delivery.objects.filter(pk__in=list(theirs[:MOST_IN_A_MESSAGE])).update(message=message)
+        return message
+    return None
+
+
+def _due(channel: Channel, now: datetime) -> Message | None:
+    return channel.messages.filter(state=MessageState.WAITING, due_at__lte=now).order_by("attempts", "due_at").first()
+
+
+def _items(message: Message, now: datetime) -> list[Item]:
+    """What is still unanswered and the reader may still see, each at its highest rung, soonest deadline first."""
+    rights = rights_of(message.reader) if message.reader else None
+    items: dict[UUID, Item] = {}
+    waiting = message.deliveries.filter(queries.unanswered(now, "notice__")).order_by("rung", "id")
+    large = ("notice__run__input", "notice__run__result", "notice__request__text", "notice__escalation__text")
+    for delivery in waiting.select_related("notice__run", "notice__request", "notice__escalation").defer(*large):
+        notice = delivery.notice
+        if rights is None or rights.may(Right.SEE, notice.run.job_id):
+            subject = notice.request or notice.escalation
+            items[notice.subject_id] = Item(
+                kind=notice.kind,
+                id=notice.subject_id,
+                run=notice.run_id,
+                job=notice.run.job_id,
+                summary=subject.summary if subject else "",
+                rung=Rung(delivery.rung),
+                people=delivery.people.split(),
+                opened_at=notice.created_at,
+                deadline=notice.request.decide_by if notice.request else None,
+            )
+    return sorted(items.values(), key=lambda item: item.deadline or item.opened_at)

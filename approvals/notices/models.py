@@ -1,0 +1,97 @@
+"""The outbox. It holds no text: a message is worded from the record each time that it is sent."""
+
+import uuid
+
+from django.db import models
+from django.db.models import Q
+
+from approvals.notices.states import MessageState, Rung
+from principals.models import Account
+from runs.models import Job, Run
+
+
+class Notice(models.Model):
+    """A request, an escalation or, with neither, a run's work to accept. It changes under its run's lock."""
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="+", db_index=False)
+    request = models.OneToOneField("approvals.Request", models.CASCADE, null=True, related_name="+")
+    escalation = models.OneToOneField("approvals.Escalation", models.CASCADE, null=True, related_name="+")
+    created_at = models.DateTimeField()
+    deadline = models.DateTimeField(null=True)
+    """The request's, when `due_at` was worked out. A tighter rule can bring that forward."""
+    climbed = models.PositiveSmallIntegerField(default=0)
+    """How many rungs are behind it."""
+    due_at = models.DateTimeField(null=True)
+    """When its next rung is. None once it is answered, or has none left."""
+
+    class Meta:
+        indexes = [models.Index(fields=["due_at"], condition=Q(due_at__isnull=False), name="notice_due")]
+
+    @property
+    def subject_id(self) -> uuid.UUID:
+        return self.request_id or self.escalation_id or self.run_id
+
+    @property
+    def kind(self) -> str:
+        return "request" if self.request_id else "escalation" if self.escalation_id else "acceptance"
+
+
+class Channel(models.Model):
+    """A way out. An e-mail channel writes to each person, and any other to one shared place."""
+
+    name = models.CharField(max_length=60, unique=True)
+    kind = models.CharField(max_length=16)
+    address = models.TextField()
+    """Secret, since it may hold a password or a token."""
+    signing_secret = models.CharField(max_length=100, blank=True)
+    job = models.ForeignKey(Job, models.PROTECT, null=True, related_name="+", db_index=False)
+    """None for every job."""
+    from_rung = models.PositiveSmallIntegerField(default=Rung.FIRST.value)
+
+    lease = models.PositiveIntegerField(default=0)
+    leased_until = models.DateTimeField(null=True)
+    """One worker at a time sends on it."""
+
+    sent_at = models.DateTimeField(null=True)
+    failures = models.PositiveIntegerField(default=0)
+    """Since it last sent anything."""
+    failed_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True)
+
+
+class Message(models.Model):
+    """What is sent, and sent again, under one id. It changes under its channel's lock."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    channel = models.ForeignKey(Channel, models.CASCADE, related_name="messages", db_index=False)
+    reader = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    is_test = models.BooleanField(default=False)
+    state = models.CharField(max_length=8, default=MessageState.WAITING.value)
+    attempts = models.PositiveSmallIntegerField(default=0)
+    created_at = models.DateTimeField()
+    due_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [models.Index(fields=["channel", "state", "due_at"], name="message_due")]
+
+
+class Delivery(models.Model):
+    """One rung of one notice, on its way to one reader or shared place."""
+
+    notice = models.ForeignKey(Notice, models.DO_NOTHING, related_name="+", db_index=False)
+    rung = models.PositiveSmallIntegerField()
+    channel = models.ForeignKey(Channel, models.CASCADE, related_name="deliveries", db_index=False)
+    reader = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    people = models.TextField()
+    """The names of all whom this rung is for, with a space between each."""
+    created_at = models.DateTimeField()
+    message = models.ForeignKey(Message, models.CASCADE, null=True, related_name="deliveries")
+    """None while it waits for the rest of its burst."""
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["notice", "rung", "channel", "reader"], name="a_reader_hears_a_rung_once"),
+            models.UniqueConstraint(
+                fields=["notice", "rung", "channel"], condition=Q(reader=None), name="a_place_hears_a_rung_once"
+            ),
+        ]

@@ -1,0 +1,22 @@
+"""Writing a notice, in the transaction that makes something wait for people. Nothing is sent from here."""
+
+from approvals.models import Escalation, Request
+from approvals.notices.models import Notice
+from runs.changes import Change
+
+
+def post(change: Change, *, request: Request | None = None, escalation: Escalation | None = None) -> None:
+    """With neither, it is about the run's work to accept."""
+    Notice.objects.create(
+        run=change.run,
+        request=request,
+        escalation=escalation,
+        created_at=change.now,
+        deadline=request.decide_by if request else None,
+        due_at=change.now,
+    )
+
+
+def retract(request: Request) -> None:
+    """For a request that turns out to need nobody, before its transaction commits."""
+    Notice.objects.filter(request=request, climbed=0).delete()

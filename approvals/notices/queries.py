@@ -1,0 +1,67 @@
+"""Reads of notices and channels."""
+
+from datetime import datetime
+
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
+
+from approvals.notices.models import Channel, Delivery, Message, Notice
+from approvals.notices.states import ChannelKind, MessageState
+from approvals.states import EscalationState, RequestState
+from narrows.problems import Forbidden
+from principals.roles import Right, Rights, Role
+
+
+def unanswered(now: datetime, through: str = "") -> Q:
+    """Notices whose subject still waits for people."""
+
+    def where(**conditions: object) -> Q:
+        return Q(**{through + name: value for name, value in conditions.items()})
+
+    return (
+        where(request__state=RequestState.PENDING, request__decide_by__gt=now)
+        | where(escalation__state=EscalationState.OPEN)
+        | where(request=None, escalation=None, run__finished_at=None)
+    )
+
+
+def due_notices(now: datetime) -> QuerySet[Notice]:
+    """Those with a rung to climb, or whose deadline has been brought forward. The lowest rungs come first."""
+    hurried = Q(request__decide_by__lt=F("deadline"))
+    return Notice.objects.filter(Q(due_at__lte=now) | hurried, due_at__isnull=False).order_by("climbed", "due_at")
+
+
+def channels_with_work(now: datetime) -> list[int]:
+    due = Message.objects.filter(channel=OuterRef("pk"), state=MessageState.WAITING, due_at__lte=now)
+    gathering = Delivery.objects.filter(message=None).values("channel")
+    free = Channel.objects.filter(Q(leased_until=None) | Q(leased_until__lte=now))
+    return list(free.filter(Q(Exists(due)) | Q(pk__in=gathering)).values_list("pk", flat=True))
+
+
+def failing_channels(rights: Rights) -> list[str]:
+    """The names of the channels whose last attempt failed, among those that serve this account's jobs. One query."""
+    jobs = None if Role.ADMIN in rights.everywhere else rights.jobs(Right.SEE)
+    if jobs is not None and not jobs:
+        return []
+    serving = Q() if jobs is None else Q(job=None) | Q(job__in=jobs)
+    return list(Channel.objects.filter(serving, failures__gt=0).order_by("name").values_list("name", flat=True))
+
+
+def sends_email() -> bool:
+    return Channel.objects.filter(kind=ChannelKind.EMAIL).exists()
+
+
+def require_admin(rights: Rights) -> None:
+    if Role.ADMIN not in rights.everywhere:
+        raise Forbidden("no_right", "Channels and other people's addresses are for an admin.")
+
+
+def visible_channels(rights: Rights) -> list[Channel]:
+    """Their secrets are not loaded."""
+    require_admin(rights)
+    return list(Channel.objects.defer("address", "signing_secret").order_by("name"))
+
+
+def backlog() -> dict[tuple[int, str], int]:
+    """How many messages are waiting, and how many were given up, by channel and state."""
+    unsent = Message.objects.filter(Q(state=MessageState.WAITING) | Q(state=MessageState.FAILED, is_test=False))
+    return {(channel, state): n for channel, state, n in unsent.values_list("channel", "state").annotate(Count("id"))}

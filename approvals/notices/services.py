@@ -1,0 +1,99 @@
+"""E-mail, Slack, Teams and PagerDuty, through apprise. It is imported on first use, which most workers never reach."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from approvals.notices import failures
+from approvals.notices.failures import Undelivered
+from approvals.notices.states import ChannelKind
+from approvals.notices.wording import Letter
+from narrows.problems import Invalid
+
+
+@dataclass(frozen=True)
+class Service:
+    module: str
+    plugin: str
+    schemes: Set[str]
+    options: Set[str]
+    """apprise has others, which would read files, add readers, or change how text is formatted."""
+    example: str
+
+
+SERVICES = {
+    ChannelKind.EMAIL: Service(
+        "email",
+        "NotifyEmail",
+        {"mailto", "mailtos"},
+        {"from", "name", "reply", "smtp", "mode", "user", "pass"},
+        "mailtos://USER:PASSWORD@smtp.example.com?from=narrows@example.com",
+    ),
+    ChannelKind.SLACK: Service(
+        "slack", "NotifySlack", {"slack"}, set(), "https://hooks.slack.com/services/T000/B000/SECRET"
+    ),
+    ChannelKind.TEAMS: Service(
+        "workflows",
+        "NotifyWorkflows",
+        {"workflow", "workflows"},
+        {"api-version", "sp", "sv", "sig", "pa"},
+        "https://HOST.logic.azure.com/workflows/ID/triggers/manual/paths/invoke?sig=SECRET",
+    ),
+    ChannelKind.PAGERDUTY: Service(
+        "pagerduty", "NotifyPagerDuty", {"pagerduty"}, {"region", "severity"}, "pagerduty://INTEGRATION_KEY@API_KEY"
+    ),
+}
+
+
+def check(kind: ChannelKind, address: str) -> None:
+    """Sends nothing. No error repeats any part of the address."""
+    service = SERVICES[kind]
+    if {name for name, _ in parse_qsl(urlsplit(address).query, keep_blank_values=True)} - service.options:
+        allowed = f"only the options {', '.join(sorted(service.options))}" if service.options else "no options"
+        raise Invalid("invalid_address", f"An address for {kind.label} takes {allowed}.", field="address")
+    try:
+        with failures.hushed():
+            _plugin(kind, address)
+    except Exception:
+        why = f"That is not an address for {kind.label}. One looks like {service.example}"
+        raise Invalid("invalid_address", why, field="address") from None
+
+
+def send(kind: ChannelKind, address: str, letter: Letter, to: str, timeout: float) -> None:
+    with failures.hushed() as causes:
+        plugin, markdown = _plugin(kind, address), kind is ChannelKind.TEAMS
+        plugin.socket_connect_timeout = plugin.socket_read_timeout = timeout
+        if kind is ChannelKind.EMAIL:
+            plugin.targets = [(False, to)]
+            plugin.headers = {"Auto-Submitted": "auto-generated"}
+        elif kind is ChannelKind.PAGERDUTY:
+            # One incident for one subject, whichever rung or attempt this is.
+            only = letter.items[0] if len(letter.items) == 1 else None
+            plugin.dedup, plugin.click = str(only.id if only else letter.id), letter.url(only.path if only else "/")
+        body = letter.text(within=plugin.body_maxlen - len(letter.title) - 2, markdown=markdown)
+        sent = plugin.notify(
+            body=body, title=letter.title, notify_type="warning", body_format="markdown" if markdown else "text"
+        )
+    if not sent:
+        raise Undelivered(causes[0] if causes else "The server refused the message, or its recipient.")
+
+
+def _plugin(kind: ChannelKind, address: str) -> Any:
+    """The kind chooses the class. Left to itself, apprise would load them all and let the address choose."""
+    from apprise import AppriseAsset
+
+    service = SERVICES[kind]
+    plugin = getattr(import_module(f"apprise.plugins.{service.module}"), service.plugin)
+    parse = plugin.parse_url if urlsplit(address).scheme in service.schemes else plugin.parse_native_url
+    asset = AppriseAsset(
+        app_id="Narrows",
+        app_desc="Narrows",
+        app_url="",
+        image_url_mask="",
+        image_url_logo="",
+        interpret_emojis=False,
+        http_redirects=False,
+    )
+    return plugin(**parse(address) | {"asset": asset})

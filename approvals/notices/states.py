@@ -1,0 +1,34 @@
+"""The rungs of the ladder, the kinds of channel, and the states of a message."""
+
+from enum import IntEnum, StrEnum
+
+
+class Rung(IntEnum):
+    FIRST = 0
+    REMINDER = 1
+    OWNER = 2
+    DEPUTY = 3
+
+    @property
+    def word(self) -> str:
+        return self.name.lower()
+
+
+class ChannelKind(StrEnum):
+    EMAIL = "email"
+    SLACK = "slack"
+    TEAMS = "teams"
+    PAGERDUTY = "pagerduty"
+    WEBHOOK = "webhook"
+
+    @property
+    def label(self) -> str:
+        return {"email": "E-mail", "pagerduty": "PagerDuty"}.get(self, self.capitalize())
+
+
+class MessageState(StrEnum):
+    WAITING = "waiting"
+    SENT = "sent"
+    FAILED = "failed"
+    DROPPED = "dropped"
+    """Before it could be sent, all that it was about was answered, or its reader lost the right to see it."""

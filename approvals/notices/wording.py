@@ -1,0 +1,123 @@
+"""What a message says. Pure. An agent's words appear only as `summary`, made inert, and never in a title."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from uuid import UUID
+
+from approvals.notices.inert import inert, quoted
+from approvals.notices.states import Rung
+from narrows import codec
+from narrows.codec import Json
+
+MOST_LISTED = 20
+
+_MOST_NAMED = 5
+_NEEDS = {
+    "request": "A request of {} needs a decision",
+    "escalation": "An escalation of {} needs its owner",
+    "acceptance": "The work of {} needs accepting",
+}
+_PREFIXES = {Rung.FIRST: "", Rung.REMINDER: "Reminder: ", Rung.OWNER: "Unanswered: ", Rung.DEPUTY: "Still unanswered: "}
+_WHOM = {
+    Rung.FIRST: ("For {}.", "Nobody has the role to answer it."),
+    Rung.REMINDER: ("A reminder for {}.", "Nobody has the role to answer it."),
+    Rung.OWNER: ("Nobody has answered, so it goes to the owner: {}.", "Nobody has answered, and it has no owner."),
+    Rung.DEPUTY: ("Nobody has answered, so it goes to the deputy: {}.", "Nobody has answered, and there is no deputy."),
+}
+_FOOTER = "Quoted words may be an agent's. Opening a link decides nothing, and nor does a reply."
+_TEST = "This is a test from Narrows. The channel works, and nothing needs an answer."
+
+
+@dataclass(frozen=True)
+class Item:
+    kind: str
+    id: UUID
+    run: UUID
+    job: str
+    summary: str
+    """As it is stored, and so not yet inert."""
+    rung: Rung
+    people: Sequence[str]
+    opened_at: datetime
+    deadline: datetime | None
+
+    @property
+    def path(self) -> str:
+        return f"/{'run' if self.kind == 'acceptance' else self.kind}s/{self.id}/"
+
+    @property
+    def need(self) -> str:
+        return _NEEDS[self.kind].format(inert(self.job))
+
+
+@dataclass(frozen=True)
+class Letter:
+    """A message's content. One with no items is a test."""
+
+    id: UUID
+    written_at: datetime
+    items: Sequence[Item]
+    console: str
+    """The console's address, or blank if it is not known."""
+
+    @property
+    def title(self) -> str:
+        if not self.items:
+            return "[Narrows] A test"
+        about = self.items[0].need if len(self.items) == 1 else f"{len(self.items)} things need an answer"
+        return f"[Narrows] {_PREFIXES[max(item.rung for item in self.items)]}{about}"
+
+    def url(self, path: str) -> str | None:
+        return self.console + path if self.console else None
+
+    def text(self, *, within: int, markdown: bool = False) -> str:
+        """Lists as many items as fit whole, so that no service cuts a link in two."""
+        if not self.items:
+            return _TEST
+        paragraphs = [self._paragraph(item, markdown) for item in self.items[:MOST_LISTED]]
+        while True:
+            rest = len(self.items) - len(paragraphs)
+            more = [f"{rest} more in the inbox. {self._link('/', markdown)}"] if rest else []
+            text = "\n\n".join([*paragraphs, *more, _FOOTER])
+            if len(text) <= within or len(paragraphs) == 1:
+                return text
+            paragraphs.pop()
+
+    def payload(self) -> Json:
+        notices: list[Json] = [
+            {
+                "kind": item.kind,
+                "id": str(item.id),
+                "run": str(item.run),
+                "job": item.job,
+                "summary": inert(item.summary),
+                "rung": item.rung.word,
+                "people": list(item.people),
+                "opened_at": item.opened_at.isoformat(),
+                "decide_by": item.deadline.isoformat() if item.deadline else None,
+                "path": item.path,
+                "url": self.url(item.path),
+            }
+            for item in self.items
+        ]
+        kind = "notices.raised" if notices else "channel.tested"
+        return {"type": kind, "timestamp": self.written_at.isoformat(), "data": {"notices": notices}}
+
+    def _paragraph(self, item: Item, markdown: bool) -> str:
+        by = f" by {item.deadline.astimezone(UTC):%d %b %H:%M} UTC" if item.deadline else ""
+        names = codec.shorten(", ".join(map(inert, item.people[:_MOST_NAMED])), 120)
+        others = f" and {len(item.people) - _MOST_NAMED} more" if len(item.people) > _MOST_NAMED else ""
+        somebody, nobody = _WHOM[item.rung]
+        lines = [
+            f"{item.need}{by} (run {item.run.hex[:6]}).",
+            quoted(inert(item.summary)) if item.summary else "",
+            somebody.format(names + others) if names else nobody,
+            self._link(item.path, markdown),
+        ]
+        return ("\n\n" if markdown else "\n").join(filter(None, lines))
+
+    def _link(self, path: str, markdown: bool) -> str:
+        if (url := self.url(path)) is None:
+            return f"Open {path} in the Narrows console."
+        return f"[Open it in Narrows]({url})" if markdown else url

@@ -1,0 +1,100 @@
+"""For an admin: the channels, their health, and adding, testing and removing them."""
+
+from dataclasses import dataclass
+
+from django.conf import settings
+from django.http import HttpResponse
+
+from approvals.notices import channels, queries, services, webhooks
+from approvals.notices.models import Channel
+from approvals.notices.states import ChannelKind, MessageState, Rung
+from console.pages import tones
+from console.pages.team import tabs
+from console.pages.tones import Status
+from console.pages.visits import Visit, page
+from narrows.problems import Problem
+from runs.models import Job
+
+_RUNGS = {
+    Rung.FIRST: "At once",
+    Rung.REMINDER: "From the reminder",
+    Rung.OWNER: "From the owner's rung",
+    Rung.DEPUTY: "Only at the deputy's rung",
+}
+_EXAMPLES = {kind: service.example for kind, service in services.SERVICES.items()} | {
+    ChannelKind.WEBHOOK: webhooks.EXAMPLE
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    channel: Channel
+    waiting: int
+    given_up: int
+
+    @property
+    def kind(self) -> str:
+        return ChannelKind(self.channel.kind).label
+
+    @property
+    def rung(self) -> str:
+        return _RUNGS[Rung(self.channel.from_rung)]
+
+    @property
+    def status(self) -> Status:
+        if self.channel.failures:
+            return tones.failed("Failing")
+        if self.waiting:
+            return tones.moving("Sending")
+        return tones.done("Working") if self.channel.sent_at else tones.inactive("Not tried", "empty")
+
+
+@page(posts=True)
+def channel_list(visit: Visit) -> HttpResponse:
+    queries.require_admin(visit.rights)
+    # The address is left out, so that it cannot come back in the form.
+    tried = {name: visit.typed(name) for name in ("name", "kind", "job", "from_rung")}
+    problem, signed = None, None
+    if visit.posted is not None:
+        try:
+            if visit.typed("action") != "add" or tried["kind"] != ChannelKind.WEBHOOK:
+                return tabs.submit(visit, {"add": _add, "test": _test, "remove": _remove})
+            # No redirect: to outlast one, the secret would have to be kept in a cookie or the session.
+            signed, tried = _added(visit), {}
+        except Problem as refusal:
+            problem = refusal
+    unsent = queries.backlog()
+    rows = [
+        Row(each, unsent.get((each.pk, MessageState.WAITING), 0), unsent.get((each.pk, MessageState.FAILED), 0))
+        for each in queries.visible_channels(visit.rights)
+    ]
+    context = {
+        "rows": rows,
+        "signed": signed,
+        "tried": tried,
+        "examples": _EXAMPLES.items(),
+        "rungs": _RUNGS.items(),
+        "jobs": Job.objects.order_by("name").values_list("name", flat=True),
+        "has_url": bool(settings.NARROWS_URL),
+    }
+    watched = [(row.channel.pk, row.channel.sent_at, row.channel.failed_at, row.waiting) for row in rows]
+    return tabs.show(visit, "channels", context, watched=watched, problem=problem)
+
+
+def _added(visit: Visit) -> Channel:
+    name, kind, address, job = map(visit.typed, ("name", "kind", "address", "job"))
+    return channels.add(visit.account, name, kind, address, job=job, from_rung=visit.typed("from_rung", "first"))
+
+
+def _add(visit: Visit) -> str:
+    return f"Added {_added(visit).name}. Send a test to see that it works."
+
+
+def _test(visit: Visit) -> str:
+    channels.send_test(visit.account, visit.typed("channel"))
+    return f"A worker will send a test on {visit.typed('channel')}. The result appears below."
+
+
+def _remove(visit: Visit) -> str:
+    channels.remove(visit.account, visit.typed("channel"))
+    return f"Removed {visit.typed('channel')}."

@@ -1,0 +1,76 @@
+"""My own settings: where my notices go, and who stands in for me."""
+
+from datetime import date, datetime, time, timedelta
+
+from django.conf import settings
+from django.db.models import Q
+from django.http import HttpResponse
+from django.utils import timezone
+
+from approvals.notices.queries import sends_email
+from console.pages import tones
+from console.pages.team import tabs
+from console.pages.tones import Status
+from console.pages.visits import Visit, page
+from narrows.problems import Invalid, Problem
+from principals import actions, deputies, queries
+from principals.models import Deputyship
+from principals.roles import Role
+
+
+@page(posts=True)
+def my_settings(visit: Visit) -> HttpResponse:
+    problem = None
+    if visit.posted is not None:
+        try:
+            return tabs.submit(visit, {"email": _set_email, "deputy": _name_deputy, "end": end_deputyship})
+        except Problem as refusal:
+            problem = refusal
+    me = visit.account
+    named = queries.deputyships(visit.rights, visit.now).filter(Q(owner=me) | Q(deputy=me))
+    periods, today = [(each, status_of(each, visit.now)) for each in named], timezone.localdate(visit.now).isoformat()
+    context = {
+        "email": visit.typed("email", me.email),
+        "sends_email": sends_email(),
+        "periods": periods,
+        "is_owner": Role.OWNER in queries.own_rights_of(me).roles,
+        "today": today,
+        "zone": timezone.get_current_timezone_name(),
+        "tried": {"deputy": visit.typed("deputy"), "from": visit.typed("from", today), "until": visit.typed("until")},
+        "rung_seconds": settings.NARROWS_RUNG_SECONDS,
+    }
+    return tabs.show(visit, "mine", context, watched=[(each.pk, status) for each, status in periods], problem=problem)
+
+
+def status_of(deputyship: Deputyship, now: datetime) -> Status:
+    if not (deputyship.owner.is_active and deputyship.deputy.is_active):
+        return tones.inactive("Account disabled", "stop")
+    return tones.moving("Now", "person") if deputyship.starts_at <= now else tones.inactive("Planned", "clock")
+
+
+def end_deputyship(visit: Visit) -> str:
+    number = visit.typed("period")
+    ended = deputies.end_deputyship(visit.account, int(number) if number.isdecimal() and len(number) < 18 else 0)
+    return f"{ended.deputy.username} no longer stands in for {ended.owner.username}."
+
+
+def _set_email(visit: Visit) -> str:
+    actions.set_email(visit.account.actor, visit.account, visit.typed("email"))
+    return f"Your notices go to {visit.account.email}." if visit.account.email else "You get no e-mail."
+
+
+def _name_deputy(visit: Visit) -> str:
+    starts_at, ends_at = _midnight(visit, "from", days_on=0), _midnight(visit, "until", days_on=1)
+    named = deputies.name_deputy(visit.account, visit.typed("deputy").strip(), starts_at, ends_at)
+    return f"{named.deputy.username} is your deputy for those days."
+
+
+def _midnight(visit: Visit, field: str, *, days_on: int) -> datetime:
+    """In the viewer's zone."""
+    try:
+        return timezone.make_aware(
+            datetime.combine(date.fromisoformat(visit.typed(field)) + timedelta(days_on), time())
+        )
+    except (ValueError, OverflowError):
+        which = "last" if days_on else "first"
+        raise Invalid("invalid_period", f"Give the {which} day as a date: YYYY-MM-DD.", field=field) from None

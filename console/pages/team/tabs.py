@@ -1,0 +1,33 @@
+"""What the settings pages share: their tabs, and forms that post to their own page."""
+
+from collections.abc import Callable, Mapping
+
+from django.contrib import messages
+from django.http import HttpResponse
+
+from console.pages import frame, visits
+from console.pages.visits import Visit
+from narrows.problems import Invalid, Problem
+from principals.roles import Role
+
+Form = Callable[[Visit], str]
+"""Calls an action, and says what was done."""
+
+
+def submit(visit: Visit, forms: Mapping[str, Form]) -> HttpResponse:
+    if (form := forms.get(visit.typed("action"))) is None:
+        raise Invalid("invalid_action", "The form does not say what to do. Open the page again.")
+    messages.success(visit.http, form(visit))
+    return visits.go(visit.http, visit.http.get_full_path())
+
+
+def show(
+    visit: Visit, tab: str, context: Mapping[str, object], *, watched: object, problem: Problem | None
+) -> HttpResponse:
+    shared = {
+        "tab": tab,
+        "is_admin": Role.ADMIN in visit.rights.everywhere,
+        "action": visit.typed("action"),
+        **context,
+    }
+    return frame.show(visit, f"team/{tab}.html", "settings", lambda: shared, watched=watched, problem=problem)
