@@ -1,4 +1,4 @@
-"""The way in for `narrows.testing`. It reads no `NARROWS_HOME`, database or broker from the environment."""
+"""The way in for `narrows.testing`. It reads no `NARROWS_HOME`, database, broker or `narrows.toml`."""
 
 from console.harness import setup
 from narrows.testing.backend import Backend

@@ -7,6 +7,10 @@ from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from uuid import UUID
 
+from django.db.models import Min
+from django.db.models.functions import Coalesce
+
+from approvals import items
 from approvals.actions.grants import Ballot
 from approvals.models import Request
 from approvals.queries import open_escalations
@@ -14,7 +18,7 @@ from approvals.states import Decision
 from audit import clock
 from console.harness import store, views
 from engine import faults
-from engine.actions import deciding, resolving, starting, steering
+from engine.actions import accepting, deciding, resolving, starting, steering
 from engine.bodies import Outcome
 from engine.catalog import AnyJob
 from engine.rig import Crash, Rig
@@ -24,7 +28,8 @@ from narrows.codec import Json
 from narrows.testing import values
 from narrows.testing.backend import Observer, Send, Standing
 from narrows.testing.errors import HarnessError
-from principals.queries import named
+from principals.models import Account
+from principals.queries import acceptors, named
 from runs.models import Call, Run
 
 _BODY_THREAD = "narrows-body"
@@ -86,11 +91,18 @@ class InProcess:
         request: values.Request,
         decision: values.Decision,
         narrow: dict[str, Json],
+        exclude: frozenset[UUID],
         valid_for: int | None,
         reason: str,
     ) -> None:
-        ballot = Ballot(request.digest, Decision(decision), narrow, valid_for, reason)
+        ballot = Ballot(request.digest, Decision(decision), narrow, valid_for, reason, exclude)
         deciding.vote(self._operator, self._rig.catalog, request.id, ballot)
+
+    def accept(self, run: UUID, reason: str) -> None:
+        accepting.accept(_acceptor(run), run, reason)
+
+    def reject(self, run: UUID, reason: str) -> None:
+        accepting.reject(_acceptor(run), run, reason)
 
     def revoke(self, request: UUID, reason: str) -> None:
         deciding.revoke(self._operator, request, reason)
@@ -108,15 +120,26 @@ class InProcess:
         return views.standing(Run.objects.get(pk=run))
 
     def requests(self, run: UUID) -> tuple[values.Request, ...]:
-        rows = Request.objects.filter(run=run).select_related("grant").order_by("call__position", "number")
-        return tuple(map(views.request, rows))
+        # By the job's own order, since the clock stands still.
+        position = Coalesce("call__position", Min("items__call__batch__first"))
+        rows = Request.objects.filter(run=run, place=None).select_related("grant").alias(position=position)
+        return tuple(map(views.request, rows.order_by("position", "number")))
 
     def calls(self, run: UUID) -> tuple[values.Call, ...]:
         rows = Call.objects.filter(run=run).select_related("applied_attempt").order_by("position")
         return tuple(map(views.call, rows))
 
+    def coverage(self, run: UUID) -> values.Coverage | None:
+        counted = items.coverage(run)
+        return views.coverage(counted) if counted else None
+
     def escalations(self, run: UUID) -> tuple[values.Escalation, ...]:
         return tuple(map(views.escalation, open_escalations(run)))
+
+
+def _acceptor(run_id: UUID) -> Account:
+    run = Run.objects.get(pk=run_id)
+    return acceptors(run.acceptor, run.job_id)[0]
 
 
 @contextmanager

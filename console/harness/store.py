@@ -26,7 +26,7 @@ def throwaway() -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="narrows-harness-") as folder:
         path = Path(folder) / "narrows.db"
         shutil.copyfile(_template(), path)
-        with _as_default(path), override_settings(NARROWS_BROKER_URL=IN_PROCESS_BROKER):
+        with _as_default(path), override_settings(NARROWS_BROKER_URL=IN_PROCESS_BROKER, NARROWS_CONFIG=None):
             yield
 
 

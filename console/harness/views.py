@@ -1,8 +1,9 @@
 """Rows, as the values that a test sees."""
 
-from typing import cast
+from dataclasses import fields
+from typing import Any, cast
 
-from approvals import guidance
+from approvals import guidance, items
 from approvals.models import Escalation, Request
 from approvals.proposal import DryRun
 from audit import clock
@@ -10,30 +11,22 @@ from narrows import Evidence, Preview, codec
 from narrows.codec import Json
 from narrows.testing import values
 from narrows.testing.backend import Standing
-from runs.models import Call, Run
+from runs.models import Batch, Call, Run
+from runs.states import Wait
 
 
 def standing(run: Run) -> Standing:
     returned = run.returned_at is not None
     result = codec.loads(run.result) if returned else None
-    return Standing(cast(values.RunState, run.state), run.reason, returned, result, run.due_at)
+    state, unaccepted = cast(values.RunState, run.state), run.waiting_for == Wait.ACCEPTANCE and not run.is_final
+    return Standing(state, run.reason, returned, result, run.due_at, unaccepted, run.batches.count())
 
 
 def request(row: Request) -> values.Request:
-    proposal = row.proposal
     return values.Request(
-        id=row.id,
+        **_shown(row),
         state=row.state_at(clock.now()).value,
-        reason=row.reason,
-        tool=proposal.tool,
-        target=proposal.target,
-        summary=proposal.summary,
-        arguments=proposal.arguments,
-        explanation=proposal.basis.explanation,
-        evidence=tuple(Evidence(each.title or each.tool or "", each.value) for each in proposal.basis.evidence),
-        facts=proposal.facts,
-        preview=_preview(proposal.preview),
-        key=proposal.call,
+        items=tuple(map(_item, items.of(row, clock.now()))) if row.is_batch else (),
         digest=row.digest,
         decide_by=row.decide_by,
         start_by=row.grant.start_by if hasattr(row, "grant") else None,
@@ -50,7 +43,12 @@ def call(row: Call) -> values.Call:
         arguments=codec.loads((row.applied_attempt or row).arguments),
         attempts=row.attempts.count(),
         receipt=codec.loads(row.receipt) if row.receipt else None,
+        batch=Batch.objects.filter(run=row.run_id, first__lte=row.position).count() if row.batch_id else None,
     )
+
+
+def coverage(counted: items.Coverage) -> values.Coverage:
+    return values.Coverage(**{field.name: getattr(counted, field.name) for field in fields(values.Coverage)})
 
 
 def escalation(row: Escalation) -> values.Escalation:
@@ -62,6 +60,28 @@ def escalation(row: Escalation) -> values.Escalation:
         choices=tuple(way.choice.value for way in guidance.ways_on(row)),
         call=call(row.call) if row.call else None,
     )
+
+
+def _item(row: Request) -> values.Item:
+    return values.Item(**_shown(row), state=vars(row)["item_state"], group=row.group)
+
+
+def _shown(row: Request) -> dict[str, Any]:
+    proposal = row.proposal
+    shown = values.Shown(
+        id=row.id,
+        reason=row.reason,
+        tool=proposal.tool,
+        target=proposal.target,
+        summary=proposal.summary,
+        arguments=proposal.arguments,
+        explanation=proposal.basis.explanation,
+        evidence=tuple(Evidence(each.title or each.tool or "", each.value) for each in proposal.basis.evidence),
+        facts=proposal.facts,
+        preview=_preview(proposal.preview),
+        key=proposal.call,
+    )
+    return vars(shown)
 
 
 def _preview(shown: DryRun | None) -> Preview | Json:

@@ -10,15 +10,17 @@ from narrows.testing.findings import DrillFailed, Finding, Report
 from narrows.testing.harness import Harness
 from narrows.testing.run import Run
 from narrows.testing.trial import Scene
-from narrows.testing.values import Call, Escalation, Point, Request
+from narrows.testing.values import Call, Coverage, Escalation, Item, Point, Request
 
 __all__ = [
     "Call",
+    "Coverage",
     "DrillFailed",
     "Escalation",
     "Finding",
     "Harness",
     "HarnessError",
+    "Item",
     "Point",
     "Problem",
     "Report",

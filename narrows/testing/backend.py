@@ -12,7 +12,7 @@ from uuid import UUID
 from narrows.codec import Json
 from narrows.jobs import Job
 from narrows.testing.errors import HarnessError
-from narrows.testing.values import Call, Choice, Decision, Escalation, Point, Request, RunState
+from narrows.testing.values import Call, Choice, Coverage, Decision, Escalation, Point, Request, RunState
 
 _IMPLEMENTATION = "console.harness"
 _SERVER_PACKAGES = ("approvals", "audit", "console", "engine", "principals", "runs")
@@ -28,6 +28,9 @@ class Standing:
     result: Json
     due_at: datetime | None
     """When it goes on by itself, if it will."""
+    awaits_acceptance: bool
+    batches: int
+    """How many it has made so far."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +64,16 @@ class Backend(Protocol):
 
     def start(self, job: str, arguments: Mapping[str, Json]) -> UUID: ...
     def vote(
-        self, request: Request, decision: Decision, narrow: dict[str, Json], valid_for: int | None, reason: str
+        self,
+        request: Request,
+        decision: Decision,
+        narrow: dict[str, Json],
+        exclude: frozenset[UUID],
+        valid_for: int | None,
+        reason: str,
     ) -> None: ...
+    def accept(self, run: UUID, reason: str) -> None: ...
+    def reject(self, run: UUID, reason: str) -> None: ...
     def revoke(self, request: UUID, reason: str) -> None: ...
     def cancel(self, run: UUID, reason: str) -> None: ...
     def signal(self, run: UUID, name: str, value: Json) -> None: ...
@@ -71,6 +82,7 @@ class Backend(Protocol):
     def standing(self, run: UUID) -> Standing: ...
     def requests(self, run: UUID) -> tuple[Request, ...]: ...
     def calls(self, run: UUID) -> tuple[Call, ...]: ...
+    def coverage(self, run: UUID) -> Coverage | None: ...
     def escalations(self, run: UUID) -> tuple[Escalation, ...]: ...
 
 

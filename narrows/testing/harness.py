@@ -1,6 +1,6 @@
 """A test's hands on the engine: it plays the agent, the operator, the owner, the clock and the faults."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -13,7 +13,7 @@ from narrows.steps import Signal
 from narrows.testing.backend import Backend, Send, open_backend
 from narrows.testing.errors import HarnessError
 from narrows.testing.run import Run
-from narrows.testing.values import Choice, Decision, Escalation, Point, Request
+from narrows.testing.values import Choice, Decision, Escalation, Item, Point, Request
 from narrows.tools import WriteTool
 
 P = ParamSpec("P")
@@ -96,10 +96,11 @@ class Harness:
         /,
         *,
         narrow: Mapping[str, object] | None = None,
+        exclude: Iterable[Item] = (),
         valid_for: Duration | None = None,
         reason: str | None = None,
     ) -> None:
-        """An operator's answer to a request, or to a run's pending one."""
+        """An operator's answer to a request, or to a run's pending one. `exclude` leaves out items of a batch."""
         _require(on, (Run, Request), "vote() takes a run or a request")
         _require_one_of(decision, get_args(Decision), "A decision")
         request = on.request if isinstance(on, Run) else on
@@ -109,8 +110,24 @@ class Harness:
         if reason is None:
             reason = "" if decision == "approve" else "Refused in a test."
         choices = {name: codec.storable(value) for name, value in (narrow or {}).items()}
+        left_out = list(exclude) if isinstance(exclude, Iterable) else None
+        if left_out is None or not all(isinstance(item, Item) for item in left_out):
+            raise HarnessError("exclude= takes a list of the request's items, such as run.request.items[:2].")
+        ids = frozenset(item.id for item in left_out)
         with self._acting() as backend:
-            backend.vote(request, decision, choices, None if seconds is None else int(seconds), reason)
+            backend.vote(request, decision, choices, ids, None if seconds is None else int(seconds), reason)
+
+    def accept(self, run: Run[Any], /, *, reason: str = "") -> None:
+        """Accepts the work of a job that has `accepted_by=`, whoever that names."""
+        _require(run, Run, "accept() takes a run")
+        with self._acting() as backend:
+            backend.accept(run.id, reason)
+
+    def reject(self, run: Run[Any], /, *, reason: str = "Rejected in a test.") -> None:
+        """Does not accept its work. The run ends declined, and what it applied stays applied."""
+        _require(run, Run, "reject() takes a run")
+        with self._acting() as backend:
+            backend.reject(run.id, reason)
 
     def revoke(self, on: Run[Any] | Request, /, *, reason: str = "Revoked in a test.") -> None:
         """Withdraws a grant, or a run's latest. Vote and revoke inside `workers_stopped`, or it is already spent."""

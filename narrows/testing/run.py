@@ -8,7 +8,7 @@ from narrows import codec
 from narrows.jobs import Job
 from narrows.testing.backend import Backend
 from narrows.testing.errors import HarnessError
-from narrows.testing.values import Call, Escalation, Request, RunState
+from narrows.testing.values import Call, Coverage, Escalation, Request, RunState
 
 R = TypeVar("R")
 
@@ -65,6 +65,13 @@ class Run(Generic[R]):
     def calls(self) -> tuple[Call, ...]:
         """Its writes, in order."""
         return self._backend().calls(self._id)
+
+    @property
+    def coverage(self) -> Coverage:
+        """Raises if it has made no batch and has not called `coverage()`."""
+        if coverage := self._backend().coverage(self._id):
+            return coverage
+        raise self._lacks("coverage")
 
     @property
     def escalation(self) -> Escalation:

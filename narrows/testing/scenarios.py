@@ -1,7 +1,7 @@
 """The ways in which a drill disturbs a write."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import get_args
 
@@ -18,22 +18,25 @@ class Upset(Enum):
     CANCELLED_PENDING = "cancelled while pending"
     CANCELLED_GRANTED = "cancelled once granted"
     CANCELLED_IN_FLIGHT = "cancelled after a crash"
+    LEFT_OUT = "an item left out"
 
 
 _SHOULD_STILL_FINISH = (Upset.CRASH, Upset.REQUEST_EXPIRES, Upset.GRANT_EXPIRES)
+_NOT_FOR_EVERY_REQUEST = (Upset.CRASH, Upset.CANCELLED_IN_FLIGHT, Upset.LEFT_OUT)
 _EITHER_SIDE_OF_THE_EFFECT: tuple[Point, ...] = ("before_effect", "after_effect")
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """One upset, to one write. Without an upset, it is the run that the others are compared with."""
+    """One upset, to one write or batch. Without an upset, it is the run that the others are compared with."""
 
     name: str = "undisturbed"
     upset: Upset | None = None
     tool: str = ""
     occurrence: int = 0
-    """Which of the run's calls of that tool, from 0, among those that get as far as a request."""
+    """Which call of that tool, from 0, among those that get as far as a request: in the batch, or outside any."""
     point: Point | None = None
+    batch: int | None = None
 
     @property
     def should_finish(self) -> bool:
@@ -42,18 +45,46 @@ class Scenario:
 
 
 def for_writes(calls: Sequence[Call]) -> Iterator[Scenario]:
+    yield from _for_single_writes([call for call in calls if not call.batch])
+    for number in dict.fromkeys(call.batch for call in calls if call.batch and call.attempts):
+        yield from _for_batch(number, [call for call in calls if call.batch == number])
+
+
+def _for_single_writes(calls: Sequence[Call]) -> Iterator[Scenario]:
     tools = [call.tool for call in calls]
     for position, call in enumerate(calls):
         tool, occurrence = call.tool, tools[:position].count(call.tool)
         label = f"{tool} #{occurrence + 1}" if tools.count(tool) > 1 else tool
-        if not call.attempts:
-            continue
-        for point in get_args(Point):
-            if call.state == "applied" or point != "after_read_back":
-                yield Scenario(f"{label}: crash {point}", Upset.CRASH, tool, occurrence, point)
-        for upset in Upset:
-            if upset is Upset.CANCELLED_IN_FLIGHT:
-                for point in _EITHER_SIDE_OF_THE_EFFECT:
-                    yield Scenario(f"{label}: {upset.value} {point}", upset, tool, occurrence, point)
-            elif upset is not Upset.CRASH:
-                yield Scenario(f"{label}: {upset.value}", upset, tool, occurrence)
+        if call.attempts:
+            write = Scenario(label, tool=tool, occurrence=occurrence)
+            yield from _crashes(write, applied=call.state == "applied")
+            yield from _answers(write)
+
+
+def _for_batch(number: int, calls: Sequence[Call]) -> Iterator[Scenario]:
+    """Items of one tool run the same code. The middle one stands for all, with some done and some still to come."""
+    tools = list(dict.fromkeys(call.tool for call in calls if call.attempts))
+    for tool in tools:
+        applied = sum(call.tool == tool and call.state == "applied" for call in calls)
+        item = Scenario(f"batch {number}, {tool}", tool=tool, occurrence=applied // 2, batch=number)
+        yield from _crashes(item, applied=bool(applied))
+    whole = Scenario(f"batch {number}", tool=tools[0], batch=number)
+    yield from _answers(whole)
+    if len(calls) > 1:
+        yield _with(whole, Upset.LEFT_OUT)
+
+
+def _crashes(write: Scenario, *, applied: bool) -> Iterator[Scenario]:
+    for point in get_args(Point):
+        if applied or point != "after_read_back":
+            yield _with(write, Upset.CRASH, point)
+    for point in _EITHER_SIDE_OF_THE_EFFECT:
+        yield _with(write, Upset.CANCELLED_IN_FLIGHT, point)
+
+
+def _answers(write: Scenario) -> Iterator[Scenario]:
+    return (_with(write, upset) for upset in Upset if upset not in _NOT_FOR_EVERY_REQUEST)
+
+
+def _with(write: Scenario, upset: Upset, point: Point | None = None) -> Scenario:
+    return replace(write, name=f"{write.name}: {upset.value} {point or ''}".rstrip(), upset=upset, point=point)

@@ -1,6 +1,5 @@
 """One scenario, played to its end by an operator who approves and an owner who tells the truth."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -70,7 +69,7 @@ class _Trial:
         self._harness, self._run, self._scenario = harness, scene.run, scenario
         self._tally = Tally(scene.effects)
         self._granted: set[str] = set()
-        self._passes: Counter[tuple[Point, str]] = Counter()
+        self._items_passed = 0
         self._upset_came = self._needed_owner = False
         self._last_write = ""
 
@@ -79,11 +78,20 @@ class _Trial:
         self._last_write = f"{'after' if point.endswith(('_receipt', '_read_back')) else 'at'} the write {tool}"
         if (point, tool) != (self._scenario.point, self._scenario.tool) or self._upset_came:
             return None
-        # A call that is being proposed has no request yet, and so comes after all those that have.
-        if self._calls_of(tool) - (point != "before_request") != self._scenario.occurrence:
+        if not (self._is_the_item() if self._scenario.batch else self._is_the_write(point, tool)):
             return None
         self._upset_came = True
         return self._cancel if self._scenario.upset is Upset.CANCELLED_IN_FLIGHT else lambda: None
+
+    def _is_the_item(self) -> bool:
+        self._items_passed += self._batches() == self._scenario.batch
+        return self._items_passed > self._scenario.occurrence
+
+    def _is_the_write(self, point: Point, tool: str) -> bool:
+        # A call that is being proposed has no request yet, and so comes after all those that have.
+        if self._calls_of(tool) - (point != "before_request") != self._scenario.occurrence:
+            return False
+        return not any(call.batch and call.state == "waiting" for call in self._run.calls)
 
     def sent(self, send: Send) -> None:
         self._tally.sent(send, granted=send.key in self._granted)
@@ -95,7 +103,7 @@ class _Trial:
         except Problem as problem:
             stuck = f"The engine refused the drill's next move. {problem.detail}"
         self._look()
-        asked = {request.key for request in run.requests}
+        asked = {key for request in run.requests for key in _keys(request)}
         return Played(
             scenario=self._scenario,
             job=run._job,
@@ -120,6 +128,8 @@ class _Trial:
                 return ""
             elif pending := [request for request in run.requests if request.state == "pending"]:
                 self._decide(pending[0])
+            elif standing.awaits_acceptance:
+                harness.accept(run)
             elif standing.due_at:
                 harness.set_clock(standing.due_at)
             else:
@@ -128,9 +138,13 @@ class _Trial:
 
     def _decide(self, request: Request) -> None:
         harness, scenario = self._harness, self._scenario
-        is_the_one = request.tool == scenario.tool and self._calls_of(request.tool) - 1 == scenario.occurrence
+        if request.items:
+            is_the_one = self._batches() == scenario.batch
+        else:
+            single = (request.tool, self._calls_of(request.tool) - 1, None)
+            is_the_one = single == (scenario.tool, scenario.occurrence, scenario.batch)
         if self._upset_came or scenario.point or not is_the_one:
-            self._granted.add(request.key)
+            self._granted |= _keys(request)
             harness.vote(request)
             return
         self._upset_came = True
@@ -141,6 +155,10 @@ class _Trial:
                 harness.vote(request, "deny", reason="Denied in a drill.")
             case Upset.RETURNED:
                 harness.vote(request, "request_changes", reason="Changes requested in a drill.")
+            case Upset.LEFT_OUT:
+                middle = request.items[len(request.items) // 2]
+                self._granted |= _keys(request) - {middle.key}
+                harness.vote(request, exclude=[middle], reason="Left out in a drill.")
             case Upset.CANCELLED_PENDING:
                 self._cancel()
             case _:
@@ -179,7 +197,14 @@ class _Trial:
         return True
 
     def _calls_of(self, tool: str) -> int:
-        return len({request.key for request in self._run.requests if request.tool == tool})
+        return len({request.key for request in self._run.requests if request.tool == tool and not request.items})
+
+    def _batches(self) -> int:
+        return self._harness._backend().standing(self._run.id).batches
 
     def _look(self) -> None:
         self._tally.look(self._last_write or "before the first write was proposed")
+
+
+def _keys(request: Request) -> set[str]:
+    return {item.key for item in request.items} or {request.key}

@@ -52,12 +52,29 @@ RunState: TypeAlias = Literal[
 RequestState: TypeAlias = Literal[
     "pending", "granted", "used", "denied", "returned", "expired", "revoked", "stale", "cancelled"
 ]
+ItemState: TypeAlias = Literal[
+    "proposed",
+    "approved",
+    "started",
+    "unknown",
+    "applied",
+    "verified",
+    "not_applied",
+    "excluded",
+    "denied",
+    "returned",
+    "expired",
+    "revoked",
+    "stale",
+    "cancelled",
+]
 CallState: TypeAlias = Literal["waiting", "started", "unknown", "applied", "not_applied", "refused", "failed"]
 EscalationKind: TypeAlias = Literal[
     "unknown_outcome",
     "late_receipt",
     "drift",
     "expiry",
+    "quorum",
     "repeated",
     "read_back",
     "check",
@@ -68,13 +85,12 @@ EscalationKind: TypeAlias = Literal[
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """What an approver is shown. Its values are JSON data, as they are stored."""
+class Shown:
+    """What an approver is shown of a request or an item. Its values are JSON data, as they are stored."""
 
     id: UUID
-    state: RequestState
     reason: str
-    """Why it is in that state."""
+    """Why it is in its state."""
     tool: str
     target: str
     summary: str
@@ -87,6 +103,22 @@ class Request:
     preview: Preview | Json
     """None without a `preview` hook. Plain data if the hook returns something other than a Preview."""
     key: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Item(Shown):
+    """One write in a batch's request."""
+
+    state: ItemState
+    group: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Shown):
+    """A batch's request has `items`, which hold the arguments, facts, previews and keys."""
+
+    state: RequestState
+    items: tuple[Item, ...]
     digest: str
     decide_by: datetime
     start_by: datetime | None
@@ -108,6 +140,22 @@ class Call:
     attempts: int
     receipt: Any
     """JSON data. None unless it is applied."""
+    batch: int | None
+    """Which of the run's batches it is in, from 1."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coverage:
+    """The first three are what the job last told `coverage()`. The rest are counted from the record."""
+
+    in_scope: int | None
+    investigated: int | None
+    left_by_job: Mapping[str, str]
+    proposed: int
+    approved: int
+    applied: int
+    verified: int
+    unresolved: int
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ import pytest
 from django.db import connection
 
 from approvals import states as approval_states
+from approvals.items import ItemState
 from engine import faults
 from narrows import (
     Evidence,
@@ -305,6 +306,7 @@ def test_a_harness_leaves_the_store_that_was_open_as_it_found_it(db, psp):
         (values.Choice, approval_states.Choice),
         (values.RequestState, approval_states.RequestState),
         (values.EscalationKind, approval_states.EscalationKind),
+        (values.ItemState, ItemState),
         (values.RunState, run_states.RunState),
         (values.CallState, run_states.CallState),
     ],
