@@ -1,13 +1,16 @@
 """Reads of a batch's items, and of how much of its work a run has covered."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 from uuid import UUID
 
-from django.db.models import Case, Count, Exists, F, OuterRef, Q, QuerySet, TextField, Value, When
+from django.db.models import Case, Count, Exists, F, OuterRef, Q, QuerySet, Subquery, TextField, UUIDField, Value, When
 
-from approvals.models import Request
+from approvals.models import Exclusion, Request, Vote
 from approvals.states import RequestState
 from narrows import codec
 from runs.models import Call, Step
@@ -55,6 +58,56 @@ def counts(batch: Request, now: datetime) -> dict[ItemState, int]:
     return {ItemState(state): count for state, count in rows}
 
 
+class Listed(NamedTuple):
+    id: UUID
+    group: str
+    state: ItemState
+
+
+def listed(batch: Request, now: datetime) -> list[Listed]:
+    """Every item, as little as is needed to group, filter and count them."""
+    rows = of(batch, now).values_list("id", "group", "item_state")  # type: ignore[misc]
+    return [Listed(item, group, ItemState(state)) for item, group, state in rows]
+
+
+def mentioning(batch: Request, text: str) -> set[UUID]:
+    found = Q()
+    for field in ("summary", "group", "call__target", "call__arguments"):
+        found |= Q(**{f"{field}__icontains": text})
+    return set(batch.items.filter(found).values_list("id", flat=True))
+
+
+def in_full(ids: Collection[UUID]) -> dict[UUID, Request]:
+    """Each with `was`, why its previous request ended, and `came_back_in`, the batch that asked about it next."""
+    same_call = Request.objects.filter(call=OuterRef("call"))
+    found = Request.objects.select_related("call").defer("call__arguments", "call__grounds", "call__observed")
+    return found.annotate(
+        was=Subquery(same_call.filter(number=OuterRef("number") - 1).values("reason")),
+        came_back_in=Subquery(same_call.filter(number=OuterRef("number") + 1).values("batch"), UUIDField()),
+    ).in_bulk(ids)
+
+
+def left_out_by(votes: Collection[Vote]) -> dict[UUID, list[str]]:
+    """For each item that these votes leave out, whose they are."""
+    names, found = {vote.pk: vote.voter.username for vote in votes}, defaultdict(list)
+    for item, vote in Exclusion.objects.filter(vote__in=names).order_by("vote").values_list("item", "vote"):
+        found[item].append(names[vote])
+    return dict(found)
+
+
+def left_out_before(batch: Request) -> set[UUID]:
+    """The items that an approver left out of an earlier request, which then ended without a grant."""
+    if batch.follows_id is None:
+        return set()
+    before = Exclusion.objects.filter(item__call=OuterRef("call"), item__number__lt=OuterRef("number"))
+    return set(batch.items.filter(Exists(before)).values_list("id", flat=True))
+
+
+def sent_before(batch: Request) -> int:
+    """How many of the items were sent once, and an owner said that it did not happen."""
+    return batch.items.filter(call__ruled_out=True).count()
+
+
 @dataclass(frozen=True)
 class Coverage:
     """The first two, and `left_by_job`, are the job's own word. The rest are counted from the record."""
@@ -87,3 +140,9 @@ def coverage(run_id: UUID) -> Coverage | None:
     if not counted.pop("batched") and not reported:
         return None
     return Coverage(report.get("in_scope"), report.get("investigated"), report.get("unresolved", {}), **counted)
+
+
+def unapplied(run_id: UUID, most: int) -> list[tuple[str, str, int]]:
+    """The state and reason of a run's writes that have not been applied, with how many share them. Commonest first."""
+    rest = Call.objects.filter(run=run_id).exclude(state=CallState.APPLIED)
+    return list(rest.values_list("state", "reason").annotate(count=Count("id")).order_by("-count", "reason")[:most])

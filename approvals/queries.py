@@ -1,19 +1,28 @@
 """Reads of requests and escalations. Those that take `rights` return only what that account may see."""
 
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from datetime import datetime
+from typing import Literal
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 
-from approvals.models import Escalation, Request, Vote
+from approvals.models import Escalation, Grant, Request, Vote
+from approvals.requirement import Requirement, Voter
 from approvals.states import Choice, Decision, EscalationState, RequestState
+from narrows import codec
 from narrows.problems import Forbidden, NotFound
-from principals.queries import self_approval
+from principals.models import Account, Install
+from principals.queries import acceptors, self_approval
 from principals.roles import Right, Rights
-from runs.models import Call, Run
-from runs.queries import on_jobs, open_calls, require, seen_by
+from runs.models import Attempt, Call, Run
+from runs.queries import event_facts, on_jobs, open_calls, require, seen_by, visible_runs
+from runs.states import MOVING
 
 _REFUSALS = (RequestState.DENIED, RequestState.RETURNED, RequestState.REVOKED)
+_SELF_APPROVAL = Q(Exists(Install.objects.filter(self_approval=True)))
+_SHOWN = Q(place=None) | Q(batch__isnull=False)
 
 
 def visible_requests(rights: Rights) -> QuerySet[Request]:
@@ -25,6 +34,12 @@ def visible_request(rights: Rights, request_id: UUID) -> Request:
     if (request := visible_requests(rights).filter(pk=request_id).first()) is None:
         raise NotFound("no_such_request", "There is no such request, or you may not see it.")
     return request
+
+
+def visible_request_or_item(rights: Rights, request_id: UUID) -> Request:
+    """An item can be read from when its batch is put to people."""
+    item = Request.objects.filter(seen_by(rights, "run__"), pk=request_id, batch__isnull=False)
+    return item.select_related("run", "call", "grant", "batch").first() or visible_request(rights, request_id)
 
 
 def in_state(state: RequestState, now: datetime) -> Q:
@@ -54,51 +69,97 @@ def previous_request(request: Request) -> Request | None:
 
 
 def latest_requests(run_id: UUID) -> QuerySet[Request]:
-    """The last request of each of a run's calls, without its proposal."""
+    """The last request of each of a run's calls, without its proposal. A batch's own request is not among them."""
     later = Request.objects.filter(call=OuterRef("call"), number__gt=OuterRef("number"))
-    latest = Request.objects.filter(~Exists(later), run=run_id)
+    latest = Request.objects.filter(~Exists(later), run=run_id, call__isnull=False)
     return latest.select_related("grant").defer("text", "grant__arguments", "grant__preview")
+
+
+def decisions(run_id: UUID, now: datetime) -> Counter[str]:
+    """How many of a run's calls have their last request in each state."""
+    counted = {str(state): Count("id", filter=in_state(state, now)) for state in RequestState}
+    return +Counter[str](latest_requests(run_id).aggregate(**counted))
 
 
 def forerunner(request: Request) -> Request | None:
     """The request that this one asks again: for the same call, or for the same write after that did not run."""
     if previous := previous_request(request):
         return previous
-    last = _alike(request).filter(call__position__lt=request.call.position).last()
+    last = None if request.is_item else _alike(request, "lt").last()
     return last if last and last.state != RequestState.USED else None
 
 
 def successor(request: Request) -> Request | None:
     """The request whose forerunner this is."""
-    if later := Request.objects.filter(call=request.call_id, number=request.number + 1).first():
+    if request.is_batch:
+        return request.sequels.order_by("created_at").first()
+    if later := Request.objects.filter(_SHOWN, call=request.call_id, number=request.number + 1).first():
         return later
-    if request.state == RequestState.USED:
-        return None
-    return _alike(request).filter(call__position__gt=request.call.position).first()
+    return None if request.state == RequestState.USED or request.is_item else _alike(request, "gt").first()
 
 
 def earlier_refusals(request: Request) -> list[Request]:
     """What people have refused of the same tool and target, earlier in the run."""
-    return list(_alike(request).filter(call__position__lt=request.call.position, state__in=_REFUSALS).defer("text"))
+    return list(_alike(request, "lt").filter(state__in=_REFUSALS).defer("text"))
 
 
 def owners_refusals(request: Request) -> list[Escalation]:
     """The same, where an owner refused it in answer to an escalation."""
-    earlier = _alike(request).filter(call__position__lt=request.call.position).values("call")
+    earlier = _alike(request, "lt").values("call")
     return list(Escalation.objects.filter(call__in=earlier, choice=Choice.REFUSE).order_by("resolved_at"))
 
 
-def _alike(request: Request) -> QuerySet[Request]:
-    alike = Request.objects.filter(run=request.run_id, call__tool=request.call.tool, call__target=request.call.target)
-    return alike.order_by("call__position", "number")
+def _alike(request: Request, side: Literal["lt", "gt"]) -> QuerySet[Request]:
+    """The run's requests for the same tool and target, before or after this one."""
+    if (call := request.call) is None:
+        return Request.objects.none()
+    alike = Request.objects.filter(_SHOWN, run=request.run_id, call__tool=call.tool, call__target=call.target)
+    return alike.filter(**{f"call__position__{side}": call.position}).order_by("call__position", "number")
+
+
+def granted_by(request: Request) -> list[str]:
+    """The people whose approvals counted when it was granted."""
+    names: list[str] = event_facts(request.run_id, "request.granted", str(request.id)).get("approvers", [])
+    return names
 
 
 def approvers(run_id: UUID) -> list[str]:
-    """Whose approvals of a run's writes were used or still stand. Self-approval is labelled."""
-    standing = (RequestState.GRANTED, RequestState.USED)
-    votes = Vote.objects.filter(request__run=run_id, request__state__in=standing, decision=Decision.APPROVE)
+    """The people whose approvals of a run's writes were used or still stand. Self-approval is labelled."""
+    claimed = Attempt.objects.filter(call__run=run_id).values_list("approvers", flat=True).distinct()
+    used = Q(request__state=RequestState.USED) | Q(request__call=None)
+    used &= Q(voter__username__in={name for names in claimed for name in codec.loads(names)})
+    standing = Q(request__state=RequestState.GRANTED, standing=F("voter__standing"))
+    votes = Vote.objects.filter(used | standing, request__run=run_id, decision=Decision.APPROVE)
     named = votes.values_list("voter__username", "self_approved").distinct()
     return sorted(f"{name} (self-approved)" if own else name for name, own in named)
+
+
+def granting_rules(run_id: UUID) -> dict[str, int]:
+    """The standing rules whose grants in a run were used or still stand, each with how many."""
+    grants = Grant.objects.filter(request__run=run_id, request__state__in=[RequestState.GRANTED, RequestState.USED])
+    return dict(grants.exclude(rule="").values_list("rule").annotate(Count("pk")).order_by("rule"))
+
+
+def granted_by_rule(run_id: UUID, most: int) -> list[str]:
+    """The ids of the latest requests that a standing rule granted, less the items of batches."""
+    grants = Grant.objects.filter(request__run=run_id, request__call__batch=None).exclude(rule="")
+    return [str(each) for each in grants.order_by("-granted_at").values_list("request", flat=True)[:most]]
+
+
+def seats_filled(requests: Sequence[Request]) -> dict[UUID, int]:
+    """For a list of pending requests, in the same few queries however long it is."""
+    votes = _standing_approvals().filter(Q(self_approved=False) | _SELF_APPROVAL, request__in=requests)
+    groups: dict[tuple[UUID, str], set[str]] = defaultdict(set)
+    for request_id, name, group in votes.values_list("request", "voter__username", "voter__groups__name"):
+        groups[request_id, name].update([group] if group else [])
+    voters = defaultdict(list)
+    for (request_id, name), joined in groups.items():
+        voters[request_id].append(Voter(name, frozenset(joined)))
+    return {each.id: each.requirement.seats - each.requirement.missing(voters[each.id]) for each in requests}
+
+
+def _standing_approvals() -> QuerySet[Vote]:
+    return Vote.objects.filter(decision=Decision.APPROVE, standing=F("voter__standing"), voter__is_active=True)
 
 
 def pending_requests(rights: Rights, now: datetime) -> QuerySet[Request]:
@@ -106,10 +167,17 @@ def pending_requests(rights: Rights, now: datetime) -> QuerySet[Request]:
 
 
 def theirs_to_decide(rights: Rights) -> Q:
-    """The requests that `require_vote` would let this account vote on."""
-    votes = on_jobs(rights, Right.VOTE, "run__job")
+    """The pending requests that this account has not approved, and on which its approval could fill a seat."""
+    asked = Request.objects.filter(state=RequestState.PENDING, place=None).values_list("requires", flat=True)
+    requirements = {text: Requirement.parse(text) for text in asked.distinct()}
+    names_people = any(required.pools or required.groups for required in requirements.values())
+    joined = Account.objects.filter(pk=rights.account_id).values_list("groups__name", flat=True) if names_people else []
+    voter = Voter(rights.name, frozenset(filter(None, joined)))
+    seatless = [text for text, required in requirements.items() if required.missing([voter]) == required.seats]
+    approved = _standing_approvals().filter(request=OuterRef("pk"), voter=rights.account_id)
+    votes = on_jobs(rights, Right.VOTE, "run__job") & ~Q(requires__in=seatless) & ~Q(Exists(approved))
     own = Q(run__started_by=rights.account_id) | Q(run__on_behalf_of=rights.account_id, run__on_behalf_of__isnull=False)
-    return votes if self_approval() else votes & ~own
+    return votes & (~own | _SELF_APPROVAL)
 
 
 def unresolved_escalations(rights: Rights) -> QuerySet[Escalation]:
@@ -121,9 +189,23 @@ def theirs_to_resolve(rights: Rights) -> Q:
     return on_jobs(rights, Right.RESOLVE, "run__job")
 
 
+def unaccepted_runs(rights: Rights) -> QuerySet[Run]:
+    return visible_runs(rights).filter(state__in=MOVING).exclude(acceptor="")
+
+
+def theirs_to_accept(rights: Rights) -> Q:
+    asked = unaccepted_runs(rights).filter(on_jobs(rights, Right.STEER)).values_list("job", "acceptor").distinct()
+    theirs = Q(pk__in=[])
+    for job, name in asked:
+        if acceptors(name, job).filter(pk=rights.account_id).exists():
+            theirs |= Q(job=job, acceptor=name)
+    return theirs
+
+
 def count_needing(rights: Rights, now: datetime) -> int:
     requests = pending_requests(rights, now).filter(theirs_to_decide(rights))
-    return requests.count() + unresolved_escalations(rights).filter(theirs_to_resolve(rights)).count()
+    escalations = unresolved_escalations(rights).filter(theirs_to_resolve(rights))
+    return requests.count() + escalations.count() + unaccepted_runs(rights).filter(theirs_to_accept(rights)).count()
 
 
 def is_initiator(account_id: int, run: Run) -> bool:

@@ -4,10 +4,12 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
-from django.db.models import OuterRef, Q, QuerySet, Subquery
-from django.db.models.functions import Length
+from django.db.models import OuterRef, Q, QuerySet, Subquery, TextField, Value
+from django.db.models.functions import Cast, Length, Replace
+from django.db.models.lookups import In
 
 from audit import clock
 from audit.models import Event, Payload
@@ -118,14 +120,34 @@ class Logged:
 
 
 def latest_events(
-    run_id: UUID, limit: int, *, before: int | None = None, only: str = "", without: Collection[str] = ()
+    run_id: UUID, limit: int, *, before: int | None = None, only: str = "", without: Q | None = None
 ) -> list[Logged]:
     """Oldest first. Large payloads are left out, so that a long history stays a small page."""
-    found = events(run_id).exclude(kind__in=without).filter(Q(kind=only) if only else Q())
+    found = events(run_id).exclude(without or Q()).filter(Q(kind=only) if only else Q())
     if before is not None:
         found = found.filter(number__lt=before)
     small = Payload.objects.alias(size=Length("text")).filter(size__lte=_LISTED_PAYLOAD_CHARACTERS)
     return _logged(found.reverse(), small, limit)[::-1]
+
+
+def event_facts(run_id: UUID, kind: str, subject: str) -> dict[str, Any]:
+    """Of the last such event. Empty if there is none."""
+    found = _logged(events(run_id).filter(kind=kind, subject=subject).reverse(), Payload.objects.all(), 1)
+    return codec.loads(found[0].text) if found and found[0].text else {}
+
+
+def signal_senders(run_id: UUID) -> list[tuple[str, str]]:
+    """Each actor that has sent the run a signal, with the signal's name."""
+    return list(events(run_id).filter(kind="signal.sent").order_by("actor").values_list("actor", "subject").distinct())
+
+
+def about_items(run_id: UUID) -> Q:
+    """The events that are about one item of a batch."""
+    # PostgreSQL writes an id with dashes and SQLite without, while a subject always has them.
+    batched = Call.objects.filter(run=run_id, batch__isnull=False)
+    keys = batched.annotate(digits=Replace(Cast("id", TextField()), Value("-"), output_field=TextField()))
+    of_a_call = In(Replace("subject", Value("-"), output_field=TextField()), Subquery(keys.values("digits")))
+    return Q(kind__startswith="item.") | Q(of_a_call)
 
 
 def whole_event(run_id: UUID, number: int) -> Logged:

@@ -51,9 +51,9 @@ function isInUse(region) {
   return Boolean(
     // htmx gives focus back by id, which is enough for a link and not for a field.
     (region.contains(focused) && (!focused.id || focused.closest("form"))) ||
-      one(".rows:hover, form:hover, [data-review], #ballot:not([data-fresh])", region) ||
+      one(".rows:hover, .lines:hover, form:hover, [data-review], #ballot:not([data-fresh])", region) ||
       // A banner that comes or goes moves the whole page.
-      (region.id === "banners" && one(".rows:hover, form:hover")) ||
+      (region.id === "banners" && one(".rows:hover, .lines:hover, form:hover")) ||
       all("input, textarea, select", region).some(isEdited) ||
       (!selection.isCollapsed && selection.containsNode(region, true)),
   );
@@ -152,8 +152,8 @@ function restoreDraft() {
   const ballot = one("#ballot[data-fresh]");
   const draft = ballot && remember("sessionStorage", ballot.dataset.draft);
   if (!draft) return;
-  for (const field of draftFields()) field[valueName(field)] = draft.values[field.id];
-  document.getElementById(draft.focus)?.focus();
+  for (const field of draftFields()) if (!field.disabled) field[valueName(field)] = draft.values[field.id];
+  if (!one("#picks")) document.getElementById(draft.focus)?.focus();
 }
 
 restoreDraft();
@@ -164,13 +164,55 @@ on("submit", ({ target }) => target.matches("[data-sign-out]") && sessionStorage
 
 // The second half of a double click must not land on the button that has just replaced the first.
 on("click", (event) => {
-  if (event.detail > 1 && event.target.closest("[data-review] button")) event.preventDefault();
+  if (event.detail > 1 && event.target.closest("[data-review] button, .pick")) event.preventDefault();
 });
+
+// Leaving out a batch's items. Each choice is a post of its own, sent in order, and shown once the server has it.
+
+const PICKED = ["groups", "items", "picks", "approve", "tally-bar"];
+let picking = Promise.resolve();
+let unsaved = 0;
+
+async function pick(form, { name, value }) {
+  const body = new FormData(form);
+  body.set(name, value);
+  const answer = await fetch(location.href, { method: "POST", body });
+  if (new URL(answer.url).pathname !== location.pathname) return location.assign(answer.url);
+  const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
+  if (answer.ok && !one("#picks", fresh)) return location.reload();
+  if (!answer.ok) throw new Error(answer.statusText);
+  const focused = document.activeElement.id;
+  for (const id of PICKED) document.getElementById(id)?.replaceWith(fresh.getElementById(id));
+  if (focused) (document.getElementById(focused) ?? one("#items-title")).focus({ preventScroll: true });
+  one("#said").textContent = one("#included").textContent;
+}
+
+on("submit", (event) => {
+  const { target: form, submitter } = event;
+  if (form.id !== "ballot" || !one("#picks")) return;
+  const isPick = submitter.name === "leave" || submitter.name === "keep";
+  if (!isPick && !unsaved) return;
+  event.preventDefault();
+  if (!isPick) {
+    // A vote waits for the choices made before it, and is dropped if one of them was lost.
+    const again = () => one("#unpicked").hidden && one(`#ballot [value="${submitter.value}"]`)?.click();
+    picking = picking.then(again);
+    return;
+  }
+  if (!unsaved++) one("#unpicked").hidden = true;
+  picking = picking
+    .then(() => pick(form, submitter))
+    .catch(() => (one("#unpicked").hidden = false))
+    .finally(() => unsaved--);
+});
+
+// A page that comes back from the browser's cache would show choices that have since changed.
+addEventListener("pageshow", ({ persisted }) => persisted && one("#picks") && location.reload());
 
 // Keys.
 
 function step(by) {
-  const rows = all(".row-link");
+  const rows = all(".row-link, .line-link");
   const at = rows.indexOf(document.activeElement);
   rows[at < 0 ? 0 : at + by]?.focus();
 }

@@ -6,11 +6,12 @@ is text that counts only if it differs from what was shown. Whether a choice is 
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from django.http import QueryDict
 
 from approvals.actions.grants import Ballot
+from approvals.models import Request
 from approvals.proposal import Proposal
 from approvals.states import Decision
 from console.pages import values
@@ -29,6 +30,8 @@ class Option:
     place: int
     value: Json
     chosen: bool
+    barred: bool = False
+    """An earlier approval has left it out."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,8 @@ class Validity:
     """In one unit."""
 
     @classmethod
-    def of(cls, proposal: Proposal) -> "Validity":
-        whole = int(proposal.start_within)
+    def of(cls, request: Request) -> "Validity":
+        whole = int(request.longest_validity)
         return cls(whole // 60, "min", 60) if whole > 60 and whole % 60 == 0 else cls(whole, "s", 1)
 
     def read(self, typed: str | None) -> int | None:
@@ -71,17 +74,26 @@ class Validity:
         return None if int(typed) == self.longest else int(typed) * self.seconds
 
 
-def controls(proposal: Proposal, posted: QueryDict | None) -> list[Control]:
-    """As proposed, or as they were posted: a form that comes back never falls back to the wider scope."""
-    return [
-        _control(name, scope, proposal.arguments[name], posted.getlist(PREFIX + name) if posted else [])
-        for name, scope in proposal.scopes.items()
-        if proposal.arguments[name] != [] or scope.rule != "subset"
-    ]
+def controls(proposal: Proposal, posted: QueryDict | None, agreed: Arguments, start: Arguments) -> list[Control]:
+    """As they start, or as they were posted: a form that comes back never falls back to the wider scope.
+
+    `agreed` is what earlier approvals have narrowed, which no later one can undo.
+    """
+    found = []
+    for name, scope in proposal.scopes.items():
+        proposed = proposal.arguments[name]
+        if proposed == [] and scope.rule == "subset":
+            continue
+        typed = posted.getlist(PREFIX + name) if posted else []
+        # An approval that omits a control has set it as proposed.
+        begun = agreed if posted and posted.get("action") in ("approve", "edit") else start
+        control = _control(name, scope, proposed, typed or _typed(scope, proposed, begun.get(name, proposed)))
+        found.append(_bounded(control, scope, proposed, agreed[name]) if name in agreed else control)
+    return found
 
 
-def read(proposal: Proposal, posted: QueryDict) -> Ballot:
-    digest, reason = posted.get("digest", ""), posted.get("reason", "")
+def read(request: Request, posted: QueryDict) -> Ballot:
+    proposal, digest, reason = request.proposal, posted.get("digest", ""), posted.get("reason", "")
     if (answer := posted.get("action", "")) not in list(Decision):
         raise Invalid("invalid_vote", "Choose to approve, request changes or deny.")
     if answer != Decision.APPROVE:
@@ -97,7 +109,7 @@ def read(proposal: Proposal, posted: QueryDict) -> Ballot:
             raise Invalid("not_narrower", f"{name} {error}", field=name) from None
         if codec.canonical(choice) != codec.canonical(proposal.arguments[name]):
             narrow[name] = choice
-    return Ballot(digest, Decision.APPROVE, narrow, Validity.of(proposal).read(posted.get("valid_for")), reason)
+    return Ballot(digest, Decision.APPROVE, narrow, Validity.of(request).read(posted.get("valid_for")), reason)
 
 
 def carried(posted: QueryDict) -> list[tuple[str, str]]:
@@ -108,7 +120,8 @@ def carried(posted: QueryDict) -> list[tuple[str, str]]:
 
 def seal(ballot: Ballot) -> str:
     """Names the narrowing that was reviewed, so that confirming it confirms no other."""
-    return codec.digest(codec.clean(codec.canonical([ballot.digest, ballot.narrow, ballot.valid_for])))
+    named = [ballot.digest, ballot.narrow, ballot.valid_for, sorted(map(str, ballot.exclude))]
+    return codec.digest(codec.clean(codec.canonical(named)))
 
 
 def consequence(proposal: Proposal, final: Arguments) -> str:
@@ -143,6 +156,35 @@ def _control(name: str, scope: Scope, proposed: Json, typed: list[str]) -> Contr
     low, high = scope.span(proposed)
     hint = f"From {low} to {high}." + (f" It is {scope.bound} now." if scope.rule == "toward" else "")
     return Control(name, "number", str(proposed), typed[-1] if typed else str(proposed), hint=hint)
+
+
+def _typed(scope: Scope, proposed: Json, chosen: Json) -> list[str]:
+    """What a person would have entered to make this choice."""
+    if scope.rule == "subset":
+        kept = set(map(codec.canonical, _items(chosen)))
+        return [str(at) for at, item in enumerate(_items(proposed)) if codec.canonical(item) in kept]
+    if scope.rule == "ordered":
+        return [str(list(map(codec.canonical, scope.options(proposed))).index(codec.canonical(chosen)))]
+    if scope.rule == "superset":
+        had = set(map(codec.canonical, _items(proposed)))
+        added = [item for item in _items(chosen) if codec.canonical(item) not in had]
+        return ["\n".join(item if isinstance(item, str) else codec.dumps(item) for item in added)]
+    return [str(chosen)]
+
+
+def _bounded(control: Control, scope: Scope, proposed: Json, agreed: Json) -> Control:
+    """The control, less what earlier approvals have already ruled out."""
+    places = _typed(scope, proposed, agreed)
+    if scope.rule == "subset":
+        allowed = set(map(int, places))
+    elif scope.rule == "ordered":
+        allowed = set(range(int(places[0]) + 1))
+    else:
+        return replace(control, hint=f"{control.hint} Approved so far: {values.brief(agreed)}, and no wider.")
+    options = [
+        option if option.place in allowed else replace(option, chosen=False, barred=True) for option in control.options
+    ]
+    return replace(control, options=options, hint=f"{control.hint} What another approver left out stays out.")
 
 
 def _choice(scope: Scope, proposed: Json, typed: list[str]) -> Json:

@@ -33,9 +33,14 @@ def show(
     *,
     watched: object,
     problem: Problem | None = None,
+    waiting: int | None = None,
 ) -> HttpResponse:
-    """`watched` differs whenever the page would. While it does not, a poll gets 204 and `context` is not called."""
-    workers, waiting = fleet(), queries.count_needing(visit.rights, visit.now)
+    """`watched` differs whenever the page would. While it does not, a poll gets 204 and `context` is not called.
+
+    `waiting` is how much needs the viewer, for a page that has counted it already.
+    """
+    workers = fleet()
+    waiting = queries.count_needing(visit.rights, visit.now) if waiting is None else waiting
     zone = timezone.get_current_timezone_name()
     version = codec.digest(repr([watched, bool(workers.workers), bool(workers.writers), waiting, zone]))[:16]
     if visit.http.headers.get(VERSION_HEADER) == version:

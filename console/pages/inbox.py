@@ -3,16 +3,18 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from django.db.models import Count, Q, QuerySet
+from django.db.models import Case, Count, Q, QuerySet, When
 from django.http import HttpResponse
 
 from approvals import guidance, queries
 from approvals.models import Escalation, Request
+from approvals.proposal import Proposal
 from console.pages import frame
 from console.pages.visits import Visit, page
+from runs.models import Call, Run
 
 PAGE = 50
-_TABS = {"": "Needs me", "requests": "Requests", "escalations": "Escalations", "others": "Others"}
+_TABS = {"": "Needs me", "requests": "Requests", "escalations": "Escalations", "work": "To accept", "others": "Others"}
 
 
 @dataclass(frozen=True)
@@ -30,30 +32,39 @@ def inbox(visit: Visit) -> HttpResponse:
     number = int(asked) if (asked := visit.asked("page")).isdecimal() and len(asked) < 7 and int(asked) else 1
     requests, my_requests = queries.pending_requests(rights, visit.now), queries.theirs_to_decide(rights)
     escalations, my_escalations = queries.unresolved_escalations(rights), queries.theirs_to_resolve(rights)
+    work, my_work = queries.unaccepted_runs(rights), queries.theirs_to_accept(rights)
 
+    to_accept, other_work = _by_job(work, my_work, "job")
     to_decide, other_requests = _by_job(requests, my_requests)
     to_resolve, other_escalations = _by_job(escalations, my_escalations)
     counts = {
-        "": to_decide + to_resolve,
+        "": to_decide + to_resolve + to_accept,
         "requests": to_decide,
         "escalations": to_resolve,
-        "others": other_requests + other_escalations,
+        "work": to_accept,
+        "others": other_requests + other_escalations + other_work,
     }
     tabs = [
         Filter(tab or None, label, counts[tab][job] if job else counts[tab].total(), tab == show)
         for tab, label in _TABS.items()
+        if tab != "work" or to_accept or show == tab
     ]
     jobs = [Filter(name, name, counts[show][name], name == job) for name in sorted({*counts[show], job} - {""})]
 
     if show == "others":
-        my_requests, my_escalations = ~my_requests, ~my_escalations
+        my_requests, my_escalations, my_work = ~my_requests, ~my_escalations, ~my_work
     in_job = Q(run__job=job) if job else Q()
     window = slice((number - 1) * PAGE, number * PAGE + 1)
     requests = requests.filter(my_requests, in_job).select_related("run__started_by")
-    requests = requests.defer("text", "run__input", "run__result", "call__arguments", "call__grounds")
+    requests = requests.annotate(batch_text=Case(When(call=None, then="text"))).defer(
+        "text", "run__input", "run__result", "call__arguments", "call__grounds"
+    )
     escalations = escalations.filter(my_escalations, in_job).defer("text", "run__input", "run__result")
-    asking = [] if show == "escalations" else list(requests.order_by("decide_by", "id")[window])
-    stuck = [] if show == "requests" else list(escalations.order_by("created_at", "id")[window])
+    asking = [] if show in ("escalations", "work") else list(requests.order_by("decide_by", "id")[window])
+    stuck = [] if show in ("requests", "work") else list(escalations.order_by("created_at", "id")[window])
+    work = work.filter(my_work, Q(job=job) if job else Q()).defer("input", "result")
+    ready = [] if show in ("requests", "escalations") else list(work.order_by("returned_at", "id")[window])
+    filled = queries.seats_filled(asking)
 
     def context() -> dict[str, object]:
         return {
@@ -61,21 +72,28 @@ def inbox(visit: Visit) -> HttpResponse:
             "jobs": jobs,
             "job": job,
             "show": show,
-            "requests": asking[:PAGE],
+            "requests": [(each, _subject(each), filled[each.id]) for each in asking[:PAGE]],
+            "work": ready[:PAGE],
             "escalations": [(each, guidance.guidance(each.kind).title) for each in stuck[:PAGE]],
             "others": tabs[-1].count,
             "previous": number - 1,
-            "following": number + 1 if max(len(asking), len(stuck)) > PAGE else None,
+            "following": number + 1 if max(len(asking), len(stuck), len(ready)) > PAGE else None,
         }
 
-    watched = [tabs, jobs, [row.id for row in asking], [row.id for row in stuck]]
-    return frame.show(visit, "inbox.html", "inbox", context, watched=watched)
+    watched = [tabs, jobs, [(row.id, row.requires, filled[row.id]) for row in asking], [*stuck, *ready]]
+    return frame.show(visit, "inbox.html", "inbox", context, watched=watched, waiting=counts[""].total())
 
 
-def _by_job(rows: QuerySet[Request] | QuerySet[Escalation], mine: Q) -> tuple[Counter[str], Counter[str]]:
+def _subject(request: Request) -> Call | Proposal:
+    """Whatever has its target and its class."""
+    return request.call or Proposal.parse(vars(request)["batch_text"])
+
+
+def _by_job(
+    rows: QuerySet[Request] | QuerySet[Escalation] | QuerySet[Run], mine: Q, job: str = "run__job"
+) -> tuple[Counter[str], Counter[str]]:
     """How many are mine in each job, and how many are not."""
-    every, own = (
-        Counter(dict(found.order_by().values_list("run__job").annotate(Count("id"))))
-        for found in (rows, rows.filter(mine))
-    )
-    return own, every - own
+    own, others = Counter[str](), Counter[str]()
+    for name, every, my_own in rows.order_by().values_list(job).annotate(Count("id"), my_own=Count("id", filter=mine)):
+        own[name], others[name] = my_own, every - my_own
+    return +own, +others

@@ -6,6 +6,7 @@ import regex
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString
 
+from approvals.proposal import Proposal
 from narrows.codec import Json
 
 _JOINING = (
@@ -77,6 +78,11 @@ def hidden_in(value: Json, *, prose: bool = True) -> set[str]:
     if isinstance(value, list):
         return {point for item in value for point in hidden_in(item, prose=prose)}
     return set()
+
+
+def hidden_in_request(proposal: Proposal) -> set[str]:
+    names: Json = [proposal.summary, proposal.target, proposal.once, proposal.identity, proposal.risk, proposal.group]
+    return hidden_in(proposal.data()) | hidden_in(names, prose=False)
 
 
 def _runs(text: str, hidden: list[int]) -> Iterator[tuple[str, str]]:

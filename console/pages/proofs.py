@@ -8,14 +8,15 @@ from approvals.models import Request
 from approvals.states import RequestState
 from console.pages import tones
 from console.pages.tones import Status
-from runs.models import Run
-from runs.states import AttemptState, CallState, ReadBack, RunState
+from runs.models import Call, Run
+from runs.states import MOVING, AttemptState, CallState, ReadBack, RunState
 
 _RECEIPT_FROM = {
     "tool": "The tool returned this receipt.",
     "lookup": "The reply was lost. A lookup by key found this receipt.",
     "owner": "The reply was lost. The owner gave this receipt.",
 }
+_WORKER_GONE = "A write was started, and its worker has stopped answering. It may have happened."
 
 
 @dataclass(frozen=True)
@@ -27,18 +28,21 @@ class Proof:
     """The receipt or the observation, as stored."""
 
 
-def of_run(run: Run, requests: Counter[str], calls: Counter[str], approvers: list[str]) -> dict[str, Proof]:
-    """`requests` counts the state of each call's latest request, and `calls` the calls' own."""
+def of_run(
+    run: Run, now: datetime, requests: Counter[str], calls: Counter[str], approvers: list[str], rules: dict[str, int]
+) -> dict[str, Proof]:
+    """`requests` counts the state of each call's latest request, `calls` the calls' own, and `rules` their grants."""
     return {
-        "Decision": _approved(run, requests, approvers),
-        "Effect": _applied(run, calls),
+        "Decision": _approved(run, requests, approvers, rules),
+        "Effect": _applied(run, now, calls),
         "Independent check": verified(run),
     }
 
 
-def after_grant(request: Request) -> list[Proof]:
+def after_grant(request: Request, now: datetime) -> list[Proof]:
     """What became of one grant. A later request for the same call has its own story."""
-    call = request.call
+    if (call := request.call) is None:
+        return []
     if request.state == RequestState.GRANTED:
         why = request.run.reason or "A worker checks the facts again, then makes the write."
         applied = Proof(tones.inactive("Not applied yet", "empty"), why)
@@ -49,14 +53,22 @@ def after_grant(request: Request) -> list[Proof]:
         return [Proof(tones.inactive("Not applied", "stop"), "The owner said that it did not happen.")]
     elif call.state == CallState.UNKNOWN:
         applied = Proof(tones.UNKNOWN, "It was sent, and no answer came. It may have happened.")
+    elif call.state == CallState.STARTED and not tones.has_worker(request.run, now):
+        applied = Proof(tones.UNKNOWN, _WORKER_GONE)
     else:
         applied = Proof(tones.CALLS[call.state], call.reason, call.settled_at)
-    return [applied, _read_back(request), verified(request.run)]
+    return [applied, _read_back(request, call), verified(request.run)]
 
 
 def verified(run: Run) -> Proof:
     if run.state == RunState.VERIFIED:
         return Proof(tones.VERIFIED, run.reason, run.finished_at)
+    if run.state == RunState.ACCEPTED:
+        return Proof(tones.RUNS[run.state], f"A person's judgement, and no check. {run.reason}", run.finished_at)
+    if run.acceptor and run.state in MOVING:
+        return Proof(tones.TO_ACCEPT, f"This job has no check. {run.acceptor} is asked to accept its work.")
+    if run.acceptor and run.state == RunState.DECLINED:
+        return Proof(tones.inactive("Not accepted", "stop"), "This job has no check, and its work was rejected.")
     if run.is_final:
         why = run.reason if run.state == RunState.UNVERIFIED else "The run ended before a check held."
         return Proof(tones.inactive("Not verified"), why)
@@ -67,8 +79,7 @@ def verified(run: Run) -> Proof:
     return Proof(tones.CHECKING, "The job has ended, and its check is reading the result afresh.")
 
 
-def _read_back(request: Request) -> Proof:
-    call = request.call
+def _read_back(request: Request, call: Call) -> Proof:
     if call.read_back == ReadBack.CONFIRMED:
         return Proof(tones.done("Read back"), "The target shows the write.", stored=call.observed)
     if call.read_back == ReadBack.FAILED:
@@ -80,14 +91,18 @@ def _read_back(request: Request) -> Proof:
     return Proof(tones.inactive("Not read back" + ("" if call.settled_at else " yet"), "empty"))
 
 
-def _approved(run: Run, requests: Counter[str], approvers: list[str]) -> Proof:
+def _approved(run: Run, requests: Counter[str], approvers: list[str], rules: dict[str, int]) -> Proof:
     total, granted = requests.total(), requests[RequestState.GRANTED] + requests[RequestState.USED]
-    by = f"By {', '.join(approvers)}." if approvers else ""
-    so_far = f"{granted} of {total} writes approved. {by}" if total > 1 else by
+    parts = [f"By {', '.join(approvers)}."] if approvers else []
+    parts += [f"{f'{count:,} by' if total > 1 else 'By'} rule: {rule}." for rule, count in rules.items()]
+    by, by_rule_alone = " ".join(parts), bool(rules and not approvers)
+    so_far = f"{granted:,} of {total:,} writes {'granted' if rules else 'approved'}. {by}" if total > 1 else by
     if requests[RequestState.PENDING]:
         return Proof(tones.REQUESTS[RequestState.PENDING], so_far or "Nothing runs until then.")
     if not total:
         return Proof(_nothing(run, "Nothing asked"), "No write has been proposed.")
+    if granted and by_rule_alone:
+        return Proof(tones.done("Granted by rule" if granted == total else "Partly granted by rule"), so_far)
     if granted:
         return Proof(tones.done("Approved" if granted == total else "Partly approved"), so_far)
     if total == 1:
@@ -95,11 +110,13 @@ def _approved(run: Run, requests: Counter[str], approvers: list[str]) -> Proof:
     return Proof(tones.inactive("Not approved", "stop"), so_far)
 
 
-def _applied(run: Run, calls: Counter[str]) -> Proof:
+def _applied(run: Run, now: datetime, calls: Counter[str]) -> Proof:
     total, applied = calls.total(), calls[CallState.APPLIED]
-    so_far = f"{applied} of {total} writes have a receipt." if total > 1 else ""
+    so_far = f"{applied:,} of {total:,} writes have a receipt." if total > 1 else ""
     if calls[CallState.UNKNOWN]:
         return Proof(tones.UNKNOWN, f"A write was sent, and may have happened. {so_far}")
+    if calls[CallState.STARTED] and not tones.has_worker(run, now):
+        return Proof(tones.UNKNOWN, f"{_WORKER_GONE} {so_far}")
     if calls[CallState.STARTED]:
         return Proof(tones.CALLS[CallState.STARTED], so_far or "The write is on its way.")
     if applied:

@@ -1,24 +1,25 @@
 """The request page: what will run, the decision, and what became of it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from uuid import UUID
 
 from django.http import HttpResponse, QueryDict
 
 from approvals import queries
 from approvals.actions.grants import Ballot, FinalCall
+from approvals.items import ItemState
 from approvals.models import Request
 from approvals.proposal import DryRun, Proposal
-from approvals.states import RequestState
+from approvals.states import Decision, RequestState
 from console import startup
-from console.pages import ballots, comparing, frame, marking, proofs, tones, visits
+from console.pages import ballots, batch, cards, comparing, frame, proofs, seats, tones, visits
+from console.pages.seats import Seat, Tally
 from console.pages.visits import Visit, page
 from engine.actions import deciding
 from narrows import codec, scope
-from narrows.codec import Json
-from narrows.problems import Forbidden, NotFound, Problem
-from principals.roles import Right
+from narrows.codec import Arguments, Json
+from narrows.problems import NotFound, Problem
 
 _LONG_CHARACTERS = 1_200
 _LONG_LINES = 20
@@ -73,9 +74,13 @@ class Review:
 
 @page(posts=True)
 def request_page(visit: Visit, request_id: UUID) -> HttpResponse:
-    request = queries.visible_request(visit.rights, request_id)
+    request = queries.visible_request_or_item(visit.rights, request_id)
+    if request.is_batch:
+        return batch.show(visit, request)
     review, problem = None, None
     if (posted := visit.posted) is not None and posted.get("action") != "edit":
+        if request.is_item:
+            raise NotFound("no_such_request", "An item is decided with its batch.")
         try:
             if (review := _act(visit, request, posted)) is None:
                 return visits.go(visit.http, visit.http.path)
@@ -83,15 +88,20 @@ def request_page(visit: Visit, request_id: UUID) -> HttpResponse:
             raise
         except Problem as refusal:
             request, problem = queries.visible_request(visit.rights, request_id), refusal
-    watched = [request.run.events, request.run.state, request.state_at(visit.now)]
-    return frame.show(
-        visit,
-        "requests/page.html",
-        "inbox",
-        lambda: {**_card(visit, request), **_history(request), **_form(visit, request), "review": review},
-        watched=watched,
-        problem=problem,
-    )
+    tally = seats.tally(request.batch or request)
+
+    def context() -> dict[str, object]:
+        seat = Seat(False) if request.is_item else seats.seat(visit, request, tally)
+        return {
+            **cards.around(visit, request, tally, seat),
+            **_card(visit, request),
+            **_history(request),
+            "controls": ballots.controls(request.proposal, posted, _agreed(request, tally), _start(request, tally)),
+            "review": review,
+        }
+
+    watched = cards.watched(visit, request, tally)
+    return frame.show(visit, "requests/page.html", "inbox", context, watched=watched, problem=problem)
 
 
 def _act(visit: Visit, request: Request, posted: QueryDict) -> Review | None:
@@ -100,74 +110,72 @@ def _act(visit: Visit, request: Request, posted: QueryDict) -> Review | None:
         deciding.revoke(visit.account, request.id, posted.get("reason", ""))
         return None
     queries.require_vote(visit.rights, request.run)
-    ballot = ballots.read(request.proposal, posted)
+    ballot, tally = ballots.read(request, posted), seats.tally(request)
+    if ballot.decision is Decision.APPROVE and (agreed := _agreed(request, tally)):
+        # The vote names what was shown, so it allows no more than that if an earlier one becomes void.
+        ballot = replace(ballot, narrow=_within(request.proposal, agreed, ballot.narrow) or ballot.narrow)
     if (ballot.narrow or ballot.valid_for) and posted.get("reviewed") != ballots.seal(ballot):
-        return _review(visit, request, ballot, posted)
+        return _review(visit, request, ballot, tally, posted)
     deciding.vote(visit.account, startup.catalog(), request.id, ballot)
     return None
 
 
-def _review(visit: Visit, request: Request, ballot: Ballot, posted: QueryDict) -> Review:
+def _review(visit: Visit, request: Request, ballot: Ballot, tally: Tally, posted: QueryDict) -> Review:
     proposal, final = request.proposal, deciding.review(visit.account, startup.catalog(), request.id, ballot)
     return Review(
         Operation.of(proposal, final),
         ballots.consequence(proposal, final.arguments),
-        ballot.valid_for or proposal.start_within,
+        cards.validity(request, ballot, tally),
         ballots.carried(posted),
         ballots.seal(ballot),
     )
 
 
+def _agreed(request: Request, tally: Tally) -> Arguments:
+    """The arguments that the approvals so far have narrowed."""
+    return _within(request.proposal, *(codec.loads(vote.narrow) for vote in tally.counting)) or {}
+
+
+def _start(request: Request, tally: Tally) -> Arguments:
+    """What the form begins with: no more than was allowed when this was last asked, where that still fits."""
+    proposal, start, earlier = request.proposal, _agreed(request, tally), request
+    while request.state == RequestState.PENDING and (previous := queries.forerunner(earlier)):
+        earlier = previous
+        if votes := seats.tally(earlier).counting:
+            for name, value in (pair for vote in votes for pair in codec.loads(vote.narrow).items()):
+                start = _within(proposal, start, {name: value}) or start
+            break
+    return start
+
+
+def _within(proposal: Proposal, *choices: Arguments) -> Arguments | None:
+    """The arguments that differ from the proposal once all the choices are made. None if they cannot all be."""
+    try:
+        final = scope.intersect(proposal.arguments, proposal.scopes, choices)
+    except scope.NotNarrower:
+        return None
+    return {name: final[name] for name in scope.changed(proposal.arguments, final)}
+
+
 def _card(visit: Visit, request: Request) -> dict[str, object]:
     proposal, state, grant = request.proposal, request.state_at(visit.now), getattr(request, "grant", None)
     final = FinalCall(proposal.arguments, proposal.summary, proposal.preview)
-    if grant:
+    if grant and not request.is_item:
         preview = DryRun.parse(grant.preview) if grant.preview else None
         final = FinalCall(codec.loads(grant.arguments), grant.summary, preview)
-    names: Json = [proposal.summary, proposal.target, proposal.once, proposal.identity, proposal.risk]
-    followed = proofs.after_grant(request) if state in (RequestState.GRANTED, RequestState.USED) else []
-    return {
-        "card": request,
-        "run": request.run,
-        "proposal": proposal,
-        "state": state,
-        "status": followed[0].status if state == RequestState.USED else tones.REQUESTS[state],
-        "grant": grant,
-        "operation": Operation.of(proposal, final),
-        "hidden": sorted(marking.hidden_in(proposal.data()) | marking.hidden_in(names, prose=False)),
-        "followed": followed,
-    }
+    followed = proofs.after_grant(request, visit.now) if state in (RequestState.GRANTED, RequestState.USED) else []
+    status = followed[0].status if state == RequestState.USED else tones.REQUESTS[state]
+    if request.batch and state == RequestState.DENIED != request.batch.state:
+        status = tones.ITEMS[ItemState.EXCLUDED]
+    return {"status": status, "operation": Operation.of(proposal, final), "followed": followed}
 
 
 def _history(request: Request) -> dict[str, object]:
     refusals, earlier = queries.earlier_refusals(request), queries.forerunner(request)
     return {
-        "votes": list(request.votes.select_related("voter").order_by("at")),
         "refusals": [(refused, tones.REQUESTS[refused.state]) for refused in refusals],
         "owners_refusals": queries.owners_refusals(request),
-        "earlier": earlier,
         "earlier_was_refused": earlier in refusals,
         "differences": comparing.of_requests(earlier.proposal, request.proposal) if earlier else [],
         "later": queries.successor(request),
-        "escalations": list(queries.open_escalations(request.run_id)),
-    }
-
-
-def _form(visit: Visit, request: Request) -> dict[str, object]:
-    posted, validity = visit.posted, ballots.Validity.of(request.proposal)
-    try:
-        queries.require_vote(visit.rights, request.run)
-        barred = None
-    except Forbidden as refusal:
-        barred = refusal
-    return {
-        "barred": barred,
-        "is_own": queries.is_initiator(visit.account.pk, request.run),
-        "may_revoke": visit.rights.may(Right.STEER, request.run.job_id),
-        "controls": ballots.controls(request.proposal, posted),
-        "validity": validity,
-        "valid_for": visit.typed("valid_for", str(validity.longest)),
-        "reason": visit.typed("reason"),
-        "tried_to_revoke": visit.typed("action") == "revoke",
-        "is_fresh": posted is None,
     }

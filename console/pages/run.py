@@ -1,27 +1,31 @@
 """The run page: its three proofs, why it waits, its writes, phases and history, and the ways to steer it."""
 
 import secrets
-from collections import Counter
+from collections import Counter, defaultdict
+from decimal import Decimal
 from uuid import UUID
 
 from django.contrib import messages
 from django.db.models import Count
 from django.http import HttpResponse, QueryDict
 
-from approvals import guidance
+from approvals import guidance, items
 from approvals import queries as approvals
 from approvals.states import RequestState
 from console import startup
 from console.pages import frame, proofs, signals, timeline, tones, visits
 from console.pages.visits import Visit, page
-from engine.actions import starting, steering
+from engine.actions import accepting, starting, steering
 from narrows.problems import Invalid, NotFound, Problem
+from principals.queries import acceptors
 from principals.roles import Right
 from runs import queries
 from runs.models import Run
 from runs.states import MOVING, RunState
 
 _MOST_SHOWN = 50
+_MOST_NOTICES = 3
+_MOST_REASONS = 8
 
 
 @page(posts=True)
@@ -33,13 +37,13 @@ def run_page(visit: Visit, run_id: UUID) -> HttpResponse:
             return visits.go(visit.http, visit.http.path)
         except Problem as refusal:
             run, problem = queries.visible_run(visit.rights, run_id), refusal
-    overdue = run.requests.filter(approvals.in_state(RequestState.EXPIRED, visit.now)).count()
+    overdue = run.requests.filter(approvals.in_state(RequestState.EXPIRED, visit.now), place=None).count()
     return frame.show(
         visit,
         "runs/page.html",
         "runs",
-        lambda: {**_record(visit, run), **_history(visit, run), **_controls(visit, run)},
-        watched=[run.events, run.state, overdue],
+        lambda: {**_record(visit, run), **_coverage(run), **_history(visit, run), **_controls(visit, run)},
+        watched=[run.events, run.state, overdue, tones.has_worker(run, visit.now)],
         problem=problem,
     )
 
@@ -64,10 +68,14 @@ def _act(visit: Visit, run: Run, posted: QueryDict) -> None:
             steering.pause(visit.account, run.id, posted.get("reason", ""))
         case "resume":
             steering.resume(visit.account, run.id)
+        case "accept":
+            accepting.accept(visit.account, run.id, posted.get("reason", ""))
+        case "reject":
+            accepting.reject(visit.account, run.id, posted.get("reason", ""))
         case "signal":
             _signal(visit, run, posted)
         case _:
-            raise Invalid("invalid_action", "Choose to cancel, pause, resume or send a signal.")
+            raise Invalid("invalid_action", "Choose to cancel, pause, resume, accept, reject or send a signal.")
 
 
 def _signal(visit: Visit, run: Run, posted: QueryDict) -> None:
@@ -81,22 +89,57 @@ def _signal(visit: Visit, run: Run, posted: QueryDict) -> None:
 
 
 def _record(visit: Visit, run: Run) -> dict[str, object]:
-    latest = {request.call_id: request for request in approvals.latest_requests(run.id)}
-    asked = Counter[str](request.state_at(visit.now) for request in latest.values())
+    now, asked = visit.now, approvals.decisions(run.id, visit.now)
     calls = Counter(dict(run.calls.order_by().values_list("state").annotate(Count("id"))))
+    alone = run.calls.filter(batch=None)
+    shown = list(alone.defer("arguments", "grounds", "observed").order_by("-position")[:_MOST_SHOWN])
+    latest = {request.call_id: request for request in approvals.latest_requests(run.id).filter(call__in=shown)}
     writes = []
-    for call in run.calls.defer("arguments", "grounds", "observed").order_by("-position")[:_MOST_SHOWN]:
+    for call in shown[::-1]:
         request = latest.get(call.id)
-        decision = tones.REQUESTS[request.state_at(visit.now)] if request else None
-        writes.append((call, request, decision, tones.CALLS[call.state]))
+        decision = tones.REQUESTS[request.state_at(now)] if request else None
+        writes.append((call, request, decision, tones.of_call(call, run, now)))
+    decided = run.requests.filter(place=None).select_related("grant").defer("text").order_by("-created_at")
+    pending = list(decided.filter(approvals.in_state(RequestState.PENDING, now))[:_MOST_NOTICES])
+    filled, escalations = approvals.seats_filled(pending), approvals.open_escalations(run.id)
+    rules = approvals.granting_rules(run.id)
     return {
         "run": run,
-        "proofs": proofs.of_run(run, asked, calls, approvals.approvers(run.id)),
-        "writes": writes[::-1],
-        "write_count": calls.total(),
-        "pending": [each for each in latest.values() if each.state_at(visit.now) == RequestState.PENDING],
-        "escalations": [(each, guidance.guidance(each.kind).title) for each in approvals.open_escalations(run.id)],
+        "proofs": proofs.of_run(run, now, asked, calls, approvals.approvers(run.id), rules),
+        "by_rule": sum(rules.values()),
+        "writes": writes,
+        "write_count": alone.count(),
+        "batches": [(each, tones.REQUESTS[each.state_at(now)]) for each in decided.filter(call=None)[:_MOST_SHOWN]][
+            ::-1
+        ],
+        "pending": [(each, filled[each.id]) for each in pending],
+        "escalations": [(each, guidance.guidance(each.kind).title) for each in escalations[:_MOST_NOTICES]],
+        "more_escalations": max(0, escalations.count() - _MOST_NOTICES),
+        "cost": None if run.cost_micro_usd is None else _dollars(run.cost_micro_usd),
     }
+
+
+def _coverage(run: Run) -> dict[str, object]:
+    if (covered := items.coverage(run.id)) is None:
+        return {}
+    unapplied, by_job = items.unapplied(run.id, _MOST_REASONS), defaultdict(list)
+    for name, why in covered.left_by_job.items():
+        by_job[why].append(name)
+    left = sorted(by_job.items(), key=lambda pair: -len(pair[1]))[:_MOST_REASONS]
+    listed = sum(count for *_, count in unapplied) + sum(len(names) for _, names in left)
+    return {
+        "coverage": covered,
+        "unapplied": [(tones.CALLS[state], reason, count) for state, reason, count in unapplied],
+        "left_by_job": left,
+        "other_reasons": covered.unresolved - listed,
+        "reported": queries.latest_events(run.id, 1, only="coverage.done"),
+    }
+
+
+def _dollars(millionths: int) -> str:
+    """Cents, or as many places as show that it is not nothing."""
+    amount = Decimal(millionths).scaleb(-6)
+    return f"${amount:,.2f}" if amount >= 1 or not millionths % 10_000 else f"${amount.normalize():f}"
 
 
 def _history(visit: Visit, run: Run) -> dict[str, object]:
@@ -106,6 +149,7 @@ def _history(visit: Visit, run: Run) -> dict[str, object]:
         "timeline": timeline.of(run, before=before, everything=everything),
         "everything": everything,
         "before": before,
+        "returned": queries.latest_events(run.id, 1, only="run.returned") if run.result else [],
         "phases": [timeline.entry(each) for each in queries.latest_events(run.id, _MOST_SHOWN, only="phase.done")],
     }
 
@@ -113,7 +157,12 @@ def _history(visit: Visit, run: Run) -> dict[str, object]:
 def _controls(visit: Visit, run: Run) -> dict[str, object]:
     steers, posted = visit.rights.may(Right.STEER, run.job_id), visit.posted
     may_signal = not run.is_final and visit.rights.may(Right.START, run.job_id)
+    awaits_acceptance = bool(run.acceptor) and run.state in MOVING
+    accepts = list(acceptors(run.acceptor, run.job_id)) if awaits_acceptance else []
     return {
+        "awaits_acceptance": awaits_acceptance,
+        "acceptors": accepts,
+        "may_accept": visit.account in accepts,
         "may_cancel": not run.is_final and steering.may_cancel(visit.rights, run),
         "may_pause": steers and run.state in MOVING,
         "may_resume": steers and run.state == RunState.PAUSED,

@@ -26,7 +26,7 @@ _PERIODS = {
 @page()
 def run_list(visit: Visit) -> HttpResponse:
     asked = {name: visit.asked(name) for name in ("q", "job", "state", "target", "person", "since")}
-    latest = Request.objects.filter(run=OuterRef("pk")).order_by("-created_at")
+    latest = Request.objects.filter(run=OuterRef("pk"), place=None).order_by("-created_at")
     found = queries.visible_runs(visit.rights).defer("input", "result")
     found = found.annotate(
         headline=Subquery(latest.values(shown=Coalesce("grant__summary", "summary"))[:1]),

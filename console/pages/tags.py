@@ -35,6 +35,11 @@ def plain(text: object) -> str:
 
 
 @register.filter
+def figure(count: int) -> str:
+    return f"{count:,}"
+
+
+@register.filter
 def stored(text: str) -> Json:
     value: Json = codec.loads(text)
     return value

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from django.db.models import Q
+
+from approvals import queries as approvals
 from console.pages import tones
 from console.pages.tones import Status
 from narrows import codec
@@ -63,6 +66,7 @@ _TOLD: dict[str, Status] = {
     "request.opened": _person("Asked for a decision"),
     "vote.approve": _done("Approved"),
     "vote.narrowed": _done("Approved, with a narrower scope"),
+    "vote.excluding": _done("Approved, leaving out {left_out}"),
     "vote.deny": _idle("Denied", "stop"),
     "vote.request_changes": _idle("Changes requested", "back"),
     "request.granted": _done("Granted"),
@@ -73,6 +77,23 @@ _TOLD: dict[str, Status] = {
     "request.revoked": _idle("The grant was revoked", "stop"),
     "request.stale": _person("The grant went stale", "alert"),
     "request.cancelled": _idle("The request was cancelled", "stop"),
+    "request.tightened": _idle("The rules now ask more of the request", "lock"),
+    "request.by_rule": _done("Granted by rule: {rule}"),
+    "batch.proposed": _idle("Proposed a batch of {size}", "pen"),
+    "batch.refused": _idle("{count} of the writes did not run", "stop"),
+    "batch.proposed.large": _idle("Proposed a batch", "pen"),
+    "batch.refused.large": _idle("Many of the writes did not run", "stop"),
+    "vote.cast.large": _done("Approved, with a narrower scope"),
+    "item.drafted": _idle("Drafted an item", "pen"),
+    "item.used": _done("An item's grant was spent"),
+    "item.stale": _person("An item went stale", "alert"),
+    "item.expired": _idle("An item expired", "clock"),
+    "item.cancelled": _idle("An item was cancelled", "stop"),
+    "call.let_go": _idle("Stopped looking for {tool}, which an owner had ruled out", "stop"),
+    "coverage.done": _idle("Reported its coverage", "flag"),
+    "cost.done": _idle("Reported a cost of ${result}", "flag"),
+    "acceptance.asked": _person("Asked {subject} to accept the work"),
+    "run.accepted": _done("Accepted"),
     "read_back.confirmed": _done("The target shows what {tool} wrote"),
     "read_back.failed": _person("{tool} did not read back", "alert"),
     "check.held": _done("The check held"),
@@ -103,6 +124,12 @@ class Entry:
     times: int = 1
 
     @property
+    def shows_facts(self) -> bool:
+        """A request has its own page, and a list of a batch's items belongs on that."""
+        lists_items = self.kind.startswith("batch.") or bool(self.facts and self.facts.get("exclude"))
+        return bool(self.facts) and self.kind not in ("request.opened", "item.drafted") and not lists_items
+
+    @property
     def route(self) -> str:
         """The kind of page that its subject has, if any."""
         return _PAGES.get(self.kind.partition(".")[0], "")
@@ -116,11 +143,12 @@ class Timeline:
 
 
 def of(run: Run, *, before: int | None, everything: bool) -> Timeline:
-    logged = queries.latest_events(run.id, WINDOW + 1, before=before, without=() if everything else _ROUTINE)
+    hidden = None if everything else _routine(run)
+    logged = queries.latest_events(run.id, WINDOW + 1, before=before, without=hidden)
     entries: list[Entry] = []
     for each in map(entry, logged[-WINDOW:]):
         last = entries[-1] if entries and not everything else None
-        if last and each.kind.startswith("check.") and last.kind == each.kind:
+        if last and last.kind == each.kind and (each.kind.startswith("check.") or _reads_alike(last, each)):
             entries[-1] = replace(each, times=last.times + 1)
         else:
             entries.append(each)
@@ -130,9 +158,11 @@ def of(run: Run, *, before: int | None, everything: bool) -> Timeline:
 def entry(event: Logged) -> Entry:
     facts = codec.loads(event.text) if event.text else None
     known = facts or {}
-    told = _TOLD.get(_variant(event.kind, known)) or _idle(event.kind)
+    variant = _variant(event.kind, known) if facts is not None else f"{event.kind}.large"
+    told = _TOLD.get(variant) or _TOLD.get(event.kind) or _idle(event.kind)
     choice = str(known.get("choice") or "by events").replace("_", " ")
-    word = told.word.format_map(defaultdict(lambda: "…", {**known, "subject": event.subject, "choice": choice}))
+    named = {"subject": event.subject, "choice": choice, "left_out": len(known.get("exclude", []))}
+    word = told.word.format_map(defaultdict(lambda: "…", {**known, **named}))
     if known.get("self_approved"):
         word += " (self-approved)"
     notes = [known.get(key) for key in ("summary", "reason", "why", "detail")]
@@ -140,7 +170,21 @@ def entry(event: Logged) -> Entry:
     return Entry(event.number, event.at, event.kind, event.actor, event.subject, replace(told, word=word), note, facts)
 
 
+def _routine(run: Run) -> Q:
+    """An item's story is on its batch's page. A grant by rule has no vote beside it to tell of it."""
+    by_rule = Q(kind="request.granted", subject__in=approvals.granted_by_rule(run.id, WINDOW))
+    return (Q(kind__in=_ROUTINE) & ~by_rule) | queries.about_items(run.id)
+
+
+def _reads_alike(last: Entry, each: Entry) -> bool:
+    return each.kind == "read.done" and last.subject == each.subject
+
+
 def _variant(kind: str, facts: dict[str, Any]) -> str:
+    if kind == "request.granted" and facts.get("rule"):
+        return "request.by_rule"
+    if kind == "vote.cast" and facts.get("exclude"):
+        return "vote.excluding"
     if kind == "vote.cast":
         return "vote.narrowed" if facts.get("narrow") else f"vote.{facts.get('decision')}"
     if kind == "signal.done" and facts.get("timed_out"):

@@ -1,10 +1,13 @@
 """The five tones. Every state is shown as a word, an icon and a tone, never as a colour alone."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal, TypeAlias
 
-from runs.models import Run
-from runs.states import MOVING, CallState, RunState, Wait
+from approvals.items import ItemState
+from approvals.models import Request
+from runs.models import Call, Run
+from runs.states import MOVING, CallState, ReadBack, RunState, Wait
 
 Tone: TypeAlias = Literal["amber", "blue", "green", "red", "grey"]
 
@@ -40,6 +43,7 @@ def done(word: str) -> Status:
 VERIFIED = Status("Verified", "green", "verified")
 CHECKING = moving("Checking")
 UNKNOWN = needs_person("Outcome unknown", "question")
+TO_ACCEPT = needs_person("Needs acceptance")
 
 RUNS: dict[str, Status] = {
     RunState.QUEUED: moving("Queued", "clock"),
@@ -58,6 +62,8 @@ _WAITS: dict[str, Status] = {
     Wait.APPROVAL: needs_person("Needs approval"),
     Wait.WRITES: needs_person("Writes are off", "pause"),
     Wait.OUTCOME: UNKNOWN,
+    Wait.FREEZE: needs_person("Frozen", "freezes"),
+    Wait.ACCEPTANCE: TO_ACCEPT,
 }
 REQUESTS: dict[str, Status] = {
     "pending": needs_person("Needs a decision"),
@@ -79,9 +85,39 @@ CALLS: dict[str, Status] = {
     CallState.REFUSED: inactive("Did not run", "stop"),
     CallState.FAILED: failed("Failed"),
 }
+ITEMS: dict[str, Status] = {
+    **{state: REQUESTS[state] for state in ItemState if state in REQUESTS},
+    ItemState.PROPOSED: needs_person("Proposed"),
+    ItemState.APPROVED: moving("Approved", "clock"),
+    ItemState.STARTED: CALLS[CallState.STARTED],
+    ItemState.UNKNOWN: UNKNOWN,
+    ItemState.APPLIED: CALLS[CallState.APPLIED],
+    ItemState.VERIFIED: VERIFIED,
+    ItemState.NOT_APPLIED: CALLS[CallState.NOT_APPLIED],
+    ItemState.EXCLUDED: inactive("Left out", "stop"),
+}
+
+
+def has_worker(run: Run, now: datetime) -> bool:
+    """False once its lease has lapsed, whether or not another worker has noticed."""
+    return bool(run.leased_by and run.due_at and now < run.due_at)
+
+
+def of_call(call: Call, run: Run, now: datetime) -> Status:
+    return UNKNOWN if call.state == CallState.STARTED and not has_worker(run, now) else CALLS[call.state]
+
+
+def of_item(state: ItemState, item: Request, run: Run, now: datetime) -> Status:
+    if state == ItemState.STARTED and item.call:
+        return of_call(item.call, run, now)
+    if state == ItemState.APPLIED and item.call and item.call.read_back == ReadBack.FAILED:
+        return needs_person("Did not read back", "alert")
+    return ITEMS[state]
 
 
 def of_run(run: Run) -> Status:
+    if run.acceptor and run.state in MOVING:
+        return TO_ACCEPT
     if run.returned_at and run.state in MOVING:
         return CHECKING
     return _WAITS.get(run.waiting_for, RUNS[run.state]) if run.state == RunState.WAITING else RUNS[run.state]

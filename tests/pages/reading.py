@@ -35,6 +35,9 @@ class Page(HTMLParser):
     def hidden_fields(self):
         return {each["name"]: self.values(each["name"]) for each in self.find("input", type="hidden")}
 
+    def items(self):
+        return [int(link["id"].removeprefix("open-")) for link in self.find("a", **{"class": "line-link"})]
+
     def rows(self):
         return [link["href"] for link in self.find("a", **{"class": "row-link"})]
 

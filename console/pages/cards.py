@@ -1,0 +1,46 @@
+"""What the page of a single request and the page of a batch have in common."""
+
+from approvals import queries
+from approvals.actions.grants import Ballot
+from approvals.models import Request
+from console.pages import ballots, marking, seats, tones
+from console.pages.seats import Seat, Tally
+from console.pages.visits import Visit
+from principals.roles import Right
+from runs.queries import signal_senders
+
+
+def watched(visit: Visit, request: Request, tally: Tally) -> list[object]:
+    """A vote becomes void, and a lease lapses, without an event in the run."""
+    run = request.run
+    return [run.events, run.state, request.state_at(visit.now), tally.version, tones.has_worker(run, visit.now)]
+
+
+def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str, object]:
+    earlier, limit = queries.forerunner(request), ballots.Validity.of(request)
+    return {
+        "card": request,
+        "run": request.run,
+        "proposal": request.proposal,
+        "state": request.state_at(visit.now),
+        "grant": getattr(request, "grant", None),
+        "hidden": sorted(marking.hidden_in_request(request.proposal)),
+        "tally": tally,
+        "seat": seat,
+        "earlier": earlier,
+        "earlier_approvals": seats.tally(earlier.batch or earlier).approvals if earlier else [],
+        "senders": signal_senders(request.run_id),
+        "escalations": list(queries.open_escalations(request.run_id)[:3]),
+        "is_own": queries.is_initiator(visit.account.pk, request.run),
+        "may_revoke": visit.rights.may(Right.STEER, request.run.job_id),
+        "validity": limit,
+        "valid_for": visit.typed("valid_for", str(limit.longest)),
+        "reason": visit.typed("reason"),
+        "tried_to_revoke": visit.typed("action") == "revoke",
+        "is_fresh": visit.posted is None,
+    }
+
+
+def validity(request: Request, ballot: Ballot, tally: Tally) -> float:
+    """In seconds: the shortest that the tool, the rules or any approver allows."""
+    return min(filter(None, [request.longest_validity, ballot.valid_for, *(v.valid_for for v in tally.counting)]))
