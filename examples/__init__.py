@@ -1,1 +1,1 @@
-"""Example jobs, each with a sample service to act on. A `jobs.py` stands alone: copy it and change it."""
+"""Example jobs, each with a sample service to act on. Copy one and change it."""

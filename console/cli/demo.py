@@ -24,7 +24,14 @@ _FIRST_REQUESTS_SECONDS = 60
     type=click.IntRange(0, 65535),
     help="Where the checkout service listens.  [default: 8101 with --prometheus, or any free port]",
 )
-def demo(port: int, prometheus: str | None, checkout_port: int | None) -> None:
+@click.option(
+    "--corrections",
+    type=click.IntRange(1, 1_000),
+    default=400,
+    show_default=True,
+    help="How many the catalog review has to propose.",
+)
+def demo(port: int, prometheus: str | None, checkout_port: int | None, corrections: int) -> None:
     """Serve the console with the example jobs and their sample services, in a store of its own."""
     from console.cli import processes
 
@@ -46,7 +53,7 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None) -> None:
         from examples.sample import serving
         from runs.actions.lifecycle import register_jobs
 
-        samples = Samples(home, prometheus)
+        samples = Samples(home, corrections, prometheus)
         os.environ.update(samples.start(stack, checkout_port))
         catalog = startup.catalog()
         register_jobs(catalog.owners())
@@ -59,14 +66,16 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None) -> None:
         stack.enter_context(supply.running())
 
         deadline = time.monotonic() + _FIRST_REQUESTS_SECONDS
-        while not supply.is_full() and time.monotonic() < deadline:
+        # The catalog's batch takes some seconds more, and turns up in the inbox by itself.
+        quick = samples.scenes.keys() - {"catalog_review"}
+        while not supply.has_requests(quick) and time.monotonic() < deadline:
             time.sleep(0.2)
-        people = "\n".join(f"  {role.value:<10}{does}" for role, does in accounts.PEOPLE.items())
+        people = "\n".join(f"  {name:<11}{does}" for name, (_, does) in accounts.PEOPLE.items())
         click.echo(
             f"\nNarrows is at {address}\n\n"
             f"Sign in as operator, with the password {click.style(password, bold=True)}\n"
             f"It is new at every start, and opens each of these accounts:\n{people}\n\n"
-            f"To change a deal or a fact while a request waits, or to read the mail that was sent: {page}\n"
+            f"To change a product, a deal or a fact while a request waits, or to read the mail that was sent: {page}\n"
             "Stop with Ctrl-C."
         )
         processes.serve_web(listener)
@@ -80,6 +89,9 @@ def _leave_the_real_install() -> Path:
     os.environ["NARROWS_HOME"] = str(home)
     os.environ["NARROWS_JOBS"] = ",".join(map(str, sorted(_EXAMPLES.glob("*/jobs.py"))))
     os.environ["NARROWS_ALLOW_WRITES"] = "1"
+    os.environ["NARROWS_CONFIG"] = str(Path(__file__).parents[1] / "demo" / "narrows.toml")
+    # The worker imports the catalog example's other files by name.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(environment.ASSETS), os.environ.get("PYTHONPATH")]))
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))
     return home

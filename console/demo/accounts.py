@@ -8,9 +8,11 @@ from principals.models import Account
 from principals.roles import Role
 
 PEOPLE = {
-    Role.OPERATOR: "decides requests",
-    Role.OWNER: "resolves escalations, and starts runs for the operator to decide",
-    Role.AUDITOR: "reads everything",
+    "operator": (Role.OPERATOR, "decides requests"),
+    "operator2": (Role.OPERATOR, "gives the second approval, where a rule asks for two"),
+    "owner": (Role.OWNER, "resolves escalations, proposes rules, and starts runs for the operators to decide"),
+    "owner2": (Role.OWNER, "confirms a change to the rules"),
+    "auditor": (Role.AUDITOR, "reads everything"),
 }
 _ACTOR = "command:demo"
 
@@ -18,12 +20,12 @@ _ACTOR = "command:demo"
 def reset_people(catalog: Catalog) -> str:
     """Their password, which is new at every start."""
     password = secrets.token_hex(8)
-    for role in PEOPLE:
+    for name, (role, _) in PEOPLE.items():
         groups = set(catalog.owners().values()) if role is Role.OWNER else ()
-        if account := Account.objects.filter(username=role.value).first():
+        if account := Account.objects.filter(username=name).first():
             actions.set_password(_ACTOR, account, password)
         else:
-            actions.add_account(_ACTOR, role.value, [role], groups=groups, password=password)
+            actions.add_account(_ACTOR, name, [role], groups=groups, password=password)
     return password
 
 

@@ -57,6 +57,8 @@ class Page:
                 self._samples.office.change_facts(case_id, {name: value or None for name, value in form.items()})
                 if run := _waiting("legal_aid_intake", "case_id").get(case_id):
                     self._signal(run.id, "file_updated", "The facts were checked and saved.")
+            case "POST", ["products", handle]:
+                self._samples.shop.edit(handle, form)
             case "POST", ["calls", call_id, "rewrite"]:
                 if (run := _waiting("sales_follow_up", "call_id").get(call_id)) is None:
                     raise Refusal(409, f"No run is waiting for a rewrite of the follow-up to {call_id}.")
@@ -71,6 +73,7 @@ class Page:
     def _render(self) -> str:
         samples = self._samples
         checkout, crm = samples.checkout.snapshot(), samples.crm.snapshot()
+        shop = samples.shop.snapshot()
         rewrites, questions = _waiting("sales_follow_up", "call_id"), _waiting("legal_aid_intake", "case_id")
         context = {
             "console": self._console,
@@ -85,6 +88,11 @@ class Page:
                 (case_id, case, questions.get(case_id))
                 for case_id, case in _newest(list(samples.office.snapshot().cases.items()))
             ],
+            "products": list(shop.products.items())[:_SHOWN],
+            "product_count": len(shop.products),
+            "correction_count": len(shop.corrections),
+            "corrections": _newest(list(shop.corrections.values())),
+            "sheets": samples.sheets,
             "teams": get_args(Team),
             "stages": get_args(Stage),
             "jurisdictions": get_args(Jurisdiction),

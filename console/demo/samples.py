@@ -9,6 +9,8 @@ from pydantic import ValidationError
 
 from console.demo.supply import Scene
 from console.startup import NotReady
+from examples.catalog import stock
+from examples.catalog.service import Shop
 from examples.checkout.service import Checkout, traffic
 from examples.legal_aid.service import Office
 from examples.sales.crm import Crm
@@ -18,20 +20,22 @@ from narrows.codec import Arguments
 
 
 class Samples:
-    def __init__(self, folder: Path, prometheus: str | None = None) -> None:
+    def __init__(self, folder: Path, corrections: int, prometheus: str | None = None) -> None:
         """Their state is kept in the folder, so that a run which waits across a restart finds its target."""
         try:
             self.checkout = Checkout(folder / "checkout.json")
             self.crm = Crm(folder / "crm.json")
             self.mail = MailServer(folder / "mail.json")
             self.office = Office(folder / "office.json")
+            self.shop = Shop(folder / "shop.json")
         except ValidationError:
             raise NotReady(f"The sample data cannot be read. Delete {folder} to start the demo afresh.") from None
-        self._prometheus = prometheus
+        self._prometheus, self._corrections, self.sheets = prometheus, corrections, folder / "catalog"
         self.scenes: dict[str, Scene] = {
             "incident_response": self._incident,
             "sales_follow_up": lambda: {"call_id": self.crm.new_call().id},
             "legal_aid_intake": lambda: {"case_id": self.office.new_case()},
+            "catalog_review": self._restock,
         }
 
     def start(self, stack: ExitStack, checkout_port: int = 0) -> dict[str, str]:
@@ -54,7 +58,13 @@ class Samples:
             "SMTP_HOST": "127.0.0.1",
             "SMTP_PORT": str(stack.enter_context(receiving(self.mail))),
             "OFFICE_URL": stack.enter_context(serving(self.office)),
+            "CATALOG_URL": stack.enter_context(serving(self.shop)),
+            "CATALOG_FOLDER": str(self.sheets),
         }
+
+    def _restock(self) -> Arguments:
+        self.shop.stock(stock.generate(self.sheets, self._corrections))
+        return {}
 
     def _incident(self) -> Arguments | None:
         state = self.checkout.state

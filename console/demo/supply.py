@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 
@@ -47,9 +47,9 @@ class Supply:
                     starting.start(self._agent, self._catalog, job, given)
                     self._last_active[job] = now
 
-    def is_full(self) -> bool:
-        live = Request.objects.filter(state=RequestState.PENDING, decide_by__gt=clock.now())
-        return set(self._scenes) <= set(live.values_list("run__job", flat=True))
+    def has_requests(self, jobs: Iterable[str]) -> bool:
+        live = Request.objects.filter(state=RequestState.PENDING, place=None, decide_by__gt=clock.now())
+        return set(jobs) <= set(live.values_list("run__job", flat=True))
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -53,9 +53,9 @@ class Checkout(Service[State]):
             for code in (200, 500):
                 self._requests.labels("checkout", region, code)
         if not self.state.releases:
-            self.deploy("Show delivery dates", PAYMENTS, ago=timedelta(days=6, hours=3))
-            self.deploy("Cache tax rates", PAYMENTS, ago=timedelta(days=2, hours=5))
-            self.deploy_faulty()
+            self.deploy("Show delivery dates", PAYMENTS, ago=timedelta(days=6, hours=3, seconds=1_327))
+            self.deploy("Cache tax rates", PAYMENTS, ago=timedelta(days=2, hours=5, seconds=2_794))
+            self.deploy_faulty(ago=timedelta(minutes=4, seconds=12))
 
     def deploy(self, change: str, accepts: tuple[str, ...], ago: timedelta = timedelta()) -> None:
         at = datetime.now(UTC).replace(microsecond=0) - ago
@@ -64,8 +64,8 @@ class Checkout(Service[State]):
             state.releases[name] = Release(change=change, deployed_at=at, accepts=sorted(set(accepts)))
             state.live = dict.fromkeys(INSTANCES, name)
 
-    def deploy_faulty(self) -> None:
-        self.deploy("Move to the new payment router", ("card", "wallet"))
+    def deploy_faulty(self, ago: timedelta = timedelta()) -> None:
+        self.deploy("Move to the new payment router", ("card", "wallet"), ago)
 
     def answer(self, request: Request) -> Response:
         match request.method, request.path:

@@ -2,6 +2,9 @@
 
 import pytest
 
+from examples.catalog import jobs as catalog_jobs
+from examples.catalog import stock
+from examples.catalog.service import Shop
 from examples.checkout import jobs as checkout_jobs
 from examples.checkout.service import Checkout, traffic
 from examples.legal_aid import jobs as legal_jobs
@@ -49,4 +52,15 @@ def mail(monkeypatch):
 def office(monkeypatch):
     with serving(service := Office()) as url:
         monkeypatch.setattr(legal_jobs.office, "base_url", url)
+        yield service
+
+
+@pytest.fixture
+def shop(monkeypatch, tmp_path):
+    """With eight faults that have a clear correction."""
+    with serving(service := Shop()) as url:
+        service.folder = tmp_path / "catalog"
+        service.stock(stock.generate(service.folder, 8))
+        monkeypatch.setattr(catalog_jobs.shop, "base_url", url)
+        monkeypatch.setattr(catalog_jobs, "FOLDER", service.folder)
         yield service

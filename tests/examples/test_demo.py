@@ -16,13 +16,13 @@ from tests.support.programs import ROOT, free_port, is_listening, until
 
 pytestmark = pytest.mark.embedded
 
-JOBS = ["incident_response", "legal_aid_intake", "sales_follow_up"]
+JOBS = ["catalog_review", "incident_response", "legal_aid_intake", "sales_follow_up"]
 
 
 class Demo:
     def __init__(self, install, *flags, **env):
         self.install = install
-        self.process = install.spawn("demo", "--port", install.port, *flags, **env)
+        self.process = install.spawn("demo", "--port", install.port, "--corrections", 3, *flags, **env)
         self.process.says("Stop with Ctrl-C.")
         self.password = re.search(r"with the password (\S+)", self.process.output)[1]
         self.page = re.search(r"that was sent: (\S+)", self.process.output)[1]
@@ -48,10 +48,15 @@ def waiting(api):
     return {request["job"]: request for request in api.items("requests", state="pending")}
 
 
+def once_all_wait(api):
+    return until(lambda: sorted(requests := waiting(api)) == JOBS and requests, "a request of every example")
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     """Started in a shell that is set up for a real install."""
     with closing(Install(tmp_path_factory.mktemp("demo"))) as install:
+        (install.folder / "narrows.toml").write_text("[[invariants]]\nname = 'Nothing'\nforbid = true")
         nowhere = f"127.0.0.1:{free_port()}"
         yield Demo(
             install,
@@ -75,7 +80,9 @@ def test_it_keeps_to_a_store_of_its_own(demo):
 
 
 def test_the_printed_password_opens_each_account(demo):
-    assert all(demo.signs_in(account, demo.password) for account in ("operator", "owner", "auditor"))
+    accounts = ("operator", "operator2", "owner", "owner2", "auditor")
+
+    assert all(demo.signs_in(account, demo.password) for account in accounts)
 
 
 def test_a_visitor_rolls_checkout_back(demo, operator):
@@ -121,12 +128,30 @@ def test_a_visitor_changes_a_fact_and_gets_a_new_draft(demo, operator):
     assert httpx.get(demo.page).text.count("You received a notice") == 1
 
 
+def test_a_visitor_changes_a_price_and_that_product_is_proposed_afresh(demo, operator):
+    first = once_all_wait(operator)["catalog_review"]
+    items = operator.items(f"requests/{first['id']}/items")
+    price = next(item["arguments"] for item in items if item["arguments"]["column"] == "price")
+    form = {"variant": price["variant"], "price": f"{float(price['after']) + 1:.2f}"}
+
+    assert f'action="/products/{price["handle"]}"' in httpx.get(demo.page).text
+    assert httpx.post(f"{demo.page}/products/{price['handle']}", data=form).is_redirect
+    operator.vote(first)
+    operator.vote(operator.pending(first["run"]))
+
+    operator.until_state(first["run"], "verified")
+    page = httpx.get(demo.page).text
+    assert ("Corrections applied: 3" in page, f"{form['price']} → {price['after']}" in page) == (True, True)
+
+
 @pytest.mark.parametrize(
     ("path", "form", "status", "says"),
     [
         ("/deals/deal-1", {"stage": "asleep"}, 422, "stage: Input should be"),
         ("/deals/deal-99", {"stage": "lost"}, 404, "There is no deal 'deal-99'"),
         ("/cases/case-1", {"notice_received_on": "soon"}, 422, "notice_received_on"),
+        ("/products/hat", {"variant": "Small", "price": "free"}, 422, "price: Input should be"),
+        ("/products/hat", {"variant": "Small", "price": "5"}, 404, "There is no product 'hat'"),
         ("/calls/call-99/rewrite", {}, 409, "No run is waiting"),
     ],
 )
@@ -145,8 +170,7 @@ def test_a_second_demo_in_the_same_home_is_refused(demo):
 def test_it_stops_cleanly_and_starts_again_with_live_requests_even_a_year_later(install):
     first = Demo(install)
     operator = first.api()
-    before = waiting(operator)
-    assert sorted(before) == JOBS
+    before = once_all_wait(operator)
     first.process.signal(signal.SIGINT)
     assert first.has_ended_with_its_children()
     aged = before.pop("sales_follow_up")
@@ -197,4 +221,4 @@ def test_a_busy_port_is_named(install, flag):
 def test_the_examples_have_no_gaps_in_their_contracts(install):
     files = [f"--jobs={file}" for file in (ROOT / "examples").glob("*/jobs.py")]
 
-    assert "Jobs: 3. Writes: 4. Gaps: 0." in install.narrows("check", "--strict", *files).stdout
+    assert "Jobs: 4. Writes: 5. Gaps: 0." in install.narrows("check", "--strict", *files).stdout

@@ -8,6 +8,7 @@ from approvals.models import Request
 from audit import clock
 from console.demo.samples import Samples
 from console.demo.supply import AFTER_FINISHING, AFTER_STOPPING, Supply
+from examples.catalog.jobs import catalog_review
 from examples.checkout.jobs import incident_response
 from examples.legal_aid.jobs import legal_aid_intake
 from examples.sales.jobs import sales_follow_up
@@ -16,7 +17,8 @@ from runs.models import Run
 
 @pytest.fixture
 def samples(tmp_path, checkout, crm, mail, office):
-    made = Samples(tmp_path)
+    made = Samples(tmp_path, corrections=2)
+    del made.scenes["catalog_review"]
     made.checkout, made.crm, made.mail, made.office = checkout, crm, mail, office
     return made
 
@@ -33,7 +35,7 @@ def after(world, samples):
         supply.top_up()
         world.settle()
         live = Request.objects.filter(state="pending", decide_by__gt=clock.now())
-        assert supply.is_full() == (len(live) == 3)
+        assert supply.has_requests(samples.scenes) == (len(live) == 3)
         return {request.run.job_id: request for request in live}
 
     return passing
@@ -70,3 +72,17 @@ def test_a_visitor_has_time_to_answer_an_escalation_before_it_is_replaced(world,
     assert world.state(first.run) == "escalated"
     assert after(AFTER_STOPPING)["sales_follow_up"].proposal.target == "deal/deal-2"
     assert world.state(first.run) == "cancelled"
+
+
+def test_a_corrected_catalog_is_restocked_with_its_faults(world, shop, tmp_path):
+    samples = Samples(tmp_path, corrections=2)
+    samples.shop = shop
+    world.deploy(catalog_review)
+    supply = Supply(world.agent, world.catalog, {"catalog_review": samples.scenes["catalog_review"]})
+
+    for applied in (2, 4):
+        supply.top_up()
+        world.settle()
+        run = world.approve(Run.objects.get(finished_at=None))
+        assert (run.state, len(shop.state.corrections)) == ("verified", applied)
+        world.skip(AFTER_FINISHING)
