@@ -6,6 +6,7 @@ import traceback
 from django.db.models import Q
 
 from approvals.actions import escalations
+from approvals.notices import outbox
 from approvals.queries import open_escalations
 from approvals.states import LIVE, EscalationKind
 from audit.queries import events
@@ -20,7 +21,7 @@ from narrows.codec import Json
 from runs import queries
 from runs.actions import calls, leases, lifecycle
 from runs.actions.leases import Stop
-from runs.models import Call, Run
+from runs.models import Batch, Call, Run
 from runs.states import IN_FLIGHT, CallState, ReadBack, RunState, Wait
 
 log = logging.getLogger(__name__)
@@ -59,7 +60,8 @@ class _Pass:
         open_calls = queries.open_calls(turn.run.id)
         asking = turn.run.requests.filter(call=None, state__in=LIVE)
         unfinished = Q(pk__in=open_calls.values("batch")) | Q(pk__in=asking.values("items__call__batch"))
-        for work in [*open_calls.filter(batch=None), *turn.run.batches.filter(unfinished)]:
+        works: list[Call | Batch] = [*open_calls.filter(batch=None), *turn.run.batches.filter(unfinished)]
+        for work in works:
             try:
                 if isinstance(work, Call):
                     gateway.drive(turn, work)
@@ -91,6 +93,7 @@ class _Pass:
             with turn.deciding() as change:
                 if change.run.acceptor != job.accepted_by:
                     lifecycle.ask_acceptance(change, job.accepted_by)
+                    outbox.post(change)
             raise Suspend(Stop(Wait.ACCEPTANCE, f"Waiting for {job.accepted_by} to accept its work."))
         else:
             self._finish(RunState.UNVERIFIED, _NO_CHECK)

@@ -64,6 +64,8 @@ class Run(models.Model):
     leased_by = models.CharField(max_length=100, blank=True)
     lost_leases = models.PositiveSmallIntegerField(default=0)
     """Since its last progress."""
+    interrupted = models.BooleanField(default=False)
+    """It has at some time lost a worker, or lost sight of a write."""
 
     # The end of its chain of events.
     events = models.PositiveIntegerField(default=0)
@@ -75,6 +77,7 @@ class Run(models.Model):
             models.Index(fields=["needs"], condition=Q(needs_since__isnull=False), name="run_needs"),
             models.Index(fields=["blocked_on"], condition=Q(blocked_on__isnull=False), name="run_blocked"),
             models.Index(fields=["created_at", "id"], name="run_newest"),
+            models.Index(fields=["finished_at"], name="run_ended"),
             models.Index(fields=["job", "created_at"], name="run_by_job"),
             models.Index(fields=["state", "created_at"], name="run_by_state"),
             models.Index(fields=["started_by", "created_at"], name="run_by_starter"),

@@ -7,7 +7,9 @@ from django.db.models import F, QuerySet
 from approvals.actions import escalations
 from approvals.differences import Difference
 from approvals.models import Request
+from approvals.notices import outbox
 from approvals.proposal import Proposal
+from approvals.queries import open_escalations
 from approvals.requirement import Requirement
 from approvals.states import LIVE, REQUEST_MOVES, EscalationKind, RequestState
 from narrows import codec
@@ -23,7 +25,15 @@ MOST_REASKS = 3
 _MAY_BE_ITS_OWN = "It was sent before, and an owner said that it did not happen. This change may be its effect."
 
 
-def store(change: Change, request: Request, proposal: Proposal, required: Requirement, **facts: Json) -> Request:
+def store(
+    change: Change,
+    request: Request,
+    proposal: Proposal,
+    required: Requirement,
+    *,
+    asks_people: bool = True,
+    **facts: Json,
+) -> Request:
     """Freezes the proposal into a request that has its place, and nothing else yet."""
     request.run, request.text, request.summary = change.run, proposal.text(), proposal.summary
     request.digest, request.requires = codec.digest(request.text), required.text()
@@ -40,6 +50,8 @@ def store(change: Change, request: Request, proposal: Proposal, required: Requir
         requirement=required.data(),
         **facts,
     )
+    if asks_people and not request.is_item:
+        outbox.post(change, request=request)
     return request
 
 
@@ -110,6 +122,9 @@ def refuse_waiting(change: Change, error: Refused, *, granted_too: bool) -> None
         move(change, request, RequestState.CANCELLED, error.reason)
     move_items(change, live, RequestState.CANCELLED, error.reason)
     waiting = change.run.calls.filter(state=CallState.WAITING).exclude(requests__state=RequestState.GRANTED)
+    if not granted_too:
+        # Those have a question of their own before the owner.
+        waiting = waiting.exclude(pk__in=open_escalations(change.run.id).filter(call__isnull=False).values("call"))
     for call in waiting.filter(batch=None):
         calls.end(change, call, error)
     calls.end_all(change, waiting, error)

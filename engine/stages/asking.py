@@ -129,7 +129,7 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     faults.reach(faults.Point.BEFORE_REQUEST, call.tool)
     with _deciding_on(turn, call, under_control=bool(standing)) as change:
         calls.describe(call, target=proposal.target, once=proposal.once, kind=proposal.kind)
-        requests.store(change, request, proposal, required, reads=hooks.reads)
+        requests.store(change, request, proposal, required, asks_people=not standing, reads=hooks.reads)
         if standing and rules.book:
             grants.grant_by_rule(change, request, rules.book, standing)
     return faults.reach(faults.Point.AFTER_REQUEST, call.tool)

@@ -132,6 +132,7 @@ def end_attempt(change: Change, attempt: Attempt, state: AttemptState, detail: s
 
 def lose_sight(change: Change, call: Call) -> None:
     _move(change, call, CallState.UNKNOWN)
+    change.run.interrupted = True
     change.record("call.unknown", call.id, tool=call.tool, target=call.target)
 
 

@@ -50,7 +50,7 @@ def acquire(change: Change, worker: str, length: timedelta, offers: Set[str]) ->
     if not _is_ready(run, change.now, offers):
         return None
     if run.leased_by:
-        run.lost_leases += 1
+        run.lost_leases, run.interrupted = run.lost_leases + 1, True
         change.record("lease.lost", run.leased_by, lost_leases=run.lost_leases)
     run.lease, run.leased_by, run.due_at = run.lease + 1, worker, change.now + length
     run.blocked_on = None
