@@ -1,5 +1,6 @@
 """E-mail, Slack, Teams and PagerDuty, through apprise. It is imported on first use, which most workers never reach."""
 
+import warnings
 from collections.abc import Set
 from dataclasses import dataclass
 from importlib import import_module
@@ -49,13 +50,15 @@ SERVICES = {
 
 def check(kind: ChannelKind, address: str) -> None:
     """Sends nothing. No error repeats any part of the address."""
-    service = SERVICES[kind]
-    if {name for name, _ in parse_qsl(urlsplit(address).query, keep_blank_values=True)} - service.options:
+    service, plugin = SERVICES[kind], _plugin_class(kind)
+    # apprise takes a semicolon, too, as the start of another option.
+    options = parse_qsl(address.partition("?")[2].replace(";", "&"), keep_blank_values=True)
+    if {name for name, _ in options} - service.options:
         allowed = f"only the options {', '.join(sorted(service.options))}" if service.options else "no options"
         raise Invalid("invalid_address", f"An address for {kind.label} takes {allowed}.", field="address")
     try:
         with failures.hushed():
-            _plugin(kind, address)
+            _configured(plugin, service, address)
     except Exception:
         why = f"That is not an address for {kind.label}. One looks like {service.example}"
         raise Invalid("invalid_address", why, field="address") from None
@@ -63,7 +66,7 @@ def check(kind: ChannelKind, address: str) -> None:
 
 def send(kind: ChannelKind, address: str, letter: Letter, to: str, timeout: float) -> None:
     with failures.hushed() as causes:
-        plugin, markdown = _plugin(kind, address), kind is ChannelKind.TEAMS
+        plugin, markdown = _configured(_plugin_class(kind), SERVICES[kind], address), kind is ChannelKind.TEAMS
         plugin.socket_connect_timeout = plugin.socket_read_timeout = timeout
         if kind is ChannelKind.EMAIL:
             plugin.targets = [(False, to)]
@@ -80,12 +83,15 @@ def send(kind: ChannelKind, address: str, letter: Letter, to: str, timeout: floa
         raise Undelivered(causes[0] if causes else "The server refused the message, or its recipient.")
 
 
-def _plugin(kind: ChannelKind, address: str) -> Any:
+def _plugin_class(kind: ChannelKind) -> Any:
     """The kind chooses the class. Left to itself, apprise would load them all and let the address choose."""
+    warnings.filterwarnings("ignore", "'imghdr' is deprecated")  # apprise imports it for PGP, which is not used.
+    return getattr(import_module(f"apprise.plugins.{SERVICES[kind].module}"), SERVICES[kind].plugin)
+
+
+def _configured(plugin: Any, service: Service, address: str) -> Any:
     from apprise import AppriseAsset
 
-    service = SERVICES[kind]
-    plugin = getattr(import_module(f"apprise.plugins.{service.module}"), service.plugin)
     parse = plugin.parse_url if urlsplit(address).scheme in service.schemes else plugin.parse_native_url
     asset = AppriseAsset(
         app_id="Narrows",

@@ -2,7 +2,9 @@
 
 import base64
 import secrets
+import ssl
 from datetime import UTC, datetime
+from functools import cache
 from urllib.parse import urlsplit
 
 from approvals.notices import failures
@@ -38,6 +40,13 @@ def send(address: str, secret: str, letter: Letter, timeout: float) -> None:
         "webhook-signature": Webhook(secret).sign(name, now, body),
     }
     # As a stream, so that the reply's body, which could be endless, is never read.
-    with failures.hushed(), httpx.stream("POST", address, content=body, headers=headers, timeout=timeout) as reply:
+    posting = httpx.stream("POST", address, content=body, headers=headers, timeout=timeout, verify=_trust())
+    with failures.hushed(), posting as reply:
         if not reply.is_success:
             raise Undelivered(failures.of_status(reply.status_code))
+
+
+@cache
+def _trust() -> ssl.SSLContext:
+    """Loading the system's certificates takes longer than a send."""
+    return ssl.create_default_context()
