@@ -72,6 +72,8 @@ def holds(change: Change, lease: Lease) -> bool:
     if run.due_at and run.due_at - change.now < lease.length / 2:
         run.due_at = change.now + lease.length
         transaction.on_commit(lambda: lease.note_renewal(asked))
+    elif run.due_at:
+        lease.note_renewal(asked - (lease.length - (run.due_at - change.now)).total_seconds())
     return True
 
 

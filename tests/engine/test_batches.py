@@ -1,5 +1,7 @@
 """One request for many writes, each of which keeps its own key, facts, claim and state."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from approvals import items
@@ -12,6 +14,7 @@ from engine.batching import MOST_IN_DOUBT
 from engine.faults import Point
 from narrows import Denied, NotApplied, batch, codec, job, limits, sleep
 from narrows.problems import Conflict, Invalid, NotFound
+from runs.actions import leases
 from runs.models import Run
 from tests.support.shop import Shop, catalog_job, price_tool
 
@@ -287,3 +290,12 @@ def test_refusing_an_expired_batch_leaves_an_item_with_its_own_question_to_that_
         resolve(world.owner, world.catalog, run.escalations.get(kind=kind).id, "refuse", "No.")
     world.settle()
     assert outcomes(world, run) == ["Denied", "Expired", "Expired", "Expired"]
+
+
+def test_a_turn_that_outlasts_a_lease_with_no_keeper_still_sends_every_item_once(world, shop, monkeypatch):
+    """As in a job author's test, where the engine's clock stands still while the process's own runs on."""
+    world.stop_clock(clock.now())
+    run, passed = world.start(catalog_job(shop)), [0.0]
+    monkeypatch.setattr(leases, "time", SimpleNamespace(monotonic=lambda: passed[-1]))
+    world.at(Point.AFTER_READ_BACK, lambda: passed.append(60))
+    assert (outcomes(world, world.approve(run)), world.events(run).count("call.claimed")) == (["applied"] * 4, 4)
