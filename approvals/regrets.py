@@ -83,7 +83,7 @@ def about_tools(rule: AnyRule, writes: Iterable[Write]) -> Iterator[str]:
         return
     if not (reached := [tool for tool in named if _may_reach(rule, tool)]):
         shapes = ", ".join(sorted({tool.terms.target.pattern for tool in named}))
-        yield f"No target can match {rule.target!r}, so it never applies. They look like {shapes}."
+        yield f"No target can match {rule.target!r}, so it never applies. They look like {shapes}. Use * for any text."
     yield from _about_condition(rule, reached)
     if isinstance(rule, StandingRule):
         yield from _about_total(rule, reached)
@@ -117,7 +117,9 @@ def _why_no_tool(rule: AnyRule, writes: list[Write]) -> str:
 
 
 def _may_reach(rule: AnyRule, tool: Write) -> bool:
-    """False only where the fixed beginnings of the rule's pattern and the tool's target disagree."""
+    """False where the pattern is a copy of the tool's template, or where their fixed beginnings disagree."""
+    if re.search(r"\{\w+\}", rule.target):
+        return False
     if (target := tool.terms.target).pattern != target.source:
         return True
     own, wanted = target.pattern.partition("{")[0], re.split(r"[*?\[]", rule.target)[0]

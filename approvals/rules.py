@@ -130,14 +130,14 @@ class StandingRule(_Matcher, frozen=True):
     @field_validator("expires", mode="before")
     @classmethod
     def _is_a_moment(cls, given: object) -> object:
-        """pydantic would read 20270131 as seconds since 1970."""
+        """pydantic would read 20270131 as seconds since 1970. Whole seconds in UTC keep the key through any format."""
         if isinstance(given, str):
             with suppress(ValueError):
                 given = datetime.fromisoformat(given)
         if not isinstance(given, datetime) or given.tzinfo is None:
             raise ValueError("give a date, a time and a zone, as in 2027-01-31T18:00:00Z")
         try:
-            return given.astimezone(UTC)
+            return given.astimezone(UTC).replace(microsecond=0)
         except OverflowError:
             raise ValueError("the year is out of range") from None
 

@@ -91,11 +91,15 @@ def _subject(rule: AnyRule) -> Iterator[str]:
         yield from (f"{_CLASSES[kind].capitalize()} by " if kind else "Calls of ", Given(rule.tool))
     if rule.target != "*":
         yield from (" on ", Given(rule.target))
-    if simple := Comparison.found_in(rule.when):
-        value = f'"{simple.value}"' if simple.is_text else simple.value
-        yield from (" where ", Given(simple.parameter), f" {OPERATORS[simple.operator]} ", Given(value))
-    elif rule.when:
-        yield from (" where ", Given(rule.when))
+    if rule.when:
+        yield from (" where ", *_condition(rule.when))
+
+
+def _condition(when: str) -> Sentence:
+    if (simple := Comparison.found_in(when)) is None:
+        return [Given(when)]
+    value = f'"{simple.value}"' if simple.is_text else simple.value
+    return [Given(simple.parameter), f" {OPERATORS[simple.operator]} ", Given(value)]
 
 
 def _demand(rule: Rule) -> Iterator[str]:
@@ -129,7 +133,13 @@ def _listed(opening: str, names: Sequence[str], between: str) -> Iterator[str]:
 
 def _edits(before: AnyRule, after: AnyRule) -> list[Edit]:
     differing = [field for field in _LABELS if getattr(before, field, None) != getattr(after, field, None)]
-    return [Edit(_LABELS[field], _setting(before, field), _setting(after, field)) for field in differing]
+    edits = []
+    for field in differing:
+        told = [_setting(rule, field) for rule in (before, after)]
+        # Two values can read alike, such as one comparison with and without double().
+        was, becomes = told if told[0] != told[1] else (str(getattr(rule, field)) for rule in (before, after))
+        edits.append(Edit(_LABELS[field], was, becomes))
+    return edits
 
 
 def _setting(rule: AnyRule, field: str) -> str:
@@ -140,6 +150,8 @@ def _setting(rule: AnyRule, field: str) -> str:
         return "not set"
     if field == "expires":
         return f"{value.day} {value:%b %Y %H:%M}{f':{value:%S}' if value.second else ''} UTC"
+    if field == "when":
+        return "".join(_condition(value))
     if field == "total":
         return f"{value.most:,f} of {value.parameter}"
     if field.endswith("_within"):

@@ -32,7 +32,7 @@ def inert(text: str) -> str:
 
 
 def say(text: str = "", *, colour: str | None = None) -> None:
-    click.secho(inert(text), fg=colour)
+    click.secho(inert(text), fg=colour, reset=bool(colour))
 
 
 def moment(at: datetime) -> str:

@@ -147,6 +147,7 @@ class StandingForm(MatchingForm):
 
 def _rule_fields(rule: Rule) -> dict[str, Any]:
     fields = rule.model_dump(include={"kind", "approvals", "approvers", "groups"})
+    fields["target"] = "" if rule.target == "*" else rule.target
     fields["does"] = "forbid" if rule.forbid else "ask"
     for name in _TIMES:
         if seconds := getattr(rule, name):

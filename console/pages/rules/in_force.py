@@ -1,9 +1,13 @@
 """One job's rules in force, the change that waits, and the history of versions."""
 
+from dataclasses import dataclass
+from decimal import Decimal
+
 from django.conf import settings
 from django.http import HttpResponse
 
 from approvals import invariants, regrets, rulebooks, sentences
+from approvals.rulebooks import Use, UseState
 from approvals.sentences import Entry
 from console import startup
 from console.pages import frame
@@ -12,6 +16,14 @@ from console.pages.visits import Visit, page
 from principals.roles import Right
 
 VERSIONS_A_PAGE = 10
+
+
+@dataclass(frozen=True)
+class Gauge:
+    label: str
+    used: str
+    most: str
+    share: Decimal
 
 
 @page()
@@ -30,8 +42,8 @@ def job_rules(visit: Visit, job: str) -> HttpResponse:
             "has_draft": draft is not None,
             "proposed": sentences.difference(shelf.content, shelf.waiting.content) if shelf.waiting else [],
             "entries": [Entry(rule) for rule in shelf.content.rules],
-            "uses": [(Entry(use.rule), use, states.USES[use.state]) for use in uses],
-            "is_unsigned": any(use.state is rulebooks.UseState.UNSIGNED for use in uses),
+            "uses": [(Entry(use.rule), use, states.USES[use.state], _gauges(use)) for use in uses],
+            "is_unsigned": any(use.state is UseState.UNSIGNED for use in uses),
             "regrets": regrets.of(job, shelf.content, startup.catalog().get(job), visit.now) if shelf.active else [],
             "invariants": [Entry(invariant) for invariant in invariants.bearing_on(job)],
             "has_config": bool(settings.NARROWS_CONFIG),
@@ -41,3 +53,10 @@ def job_rules(visit: Visit, job: str) -> HttpResponse:
 
     watched = [shelf.version, [(book.version, book.state) for book in books], [(u.count, u.state) for u in uses]]
     return frame.show(visit, "rules/job.html", "rules", context, watched=[*watched, draft is None])
+
+
+def _gauges(use: Use) -> list[Gauge]:
+    bounds = [("Calls", Decimal(use.count), Decimal(use.rule.count))]
+    if total := use.rule.total:
+        bounds.append((f"Total of {total.parameter}", use.total, total.most))
+    return [Gauge(label, f"{used:,f}", f"{most:,f}", used / most) for label, used, most in bounds]

@@ -35,7 +35,7 @@ def options(names: Iterable[str]) -> list[tuple[str, str]]:
 
 
 class MatchingForm(forms.Form):
-    name = forms.CharField(label="Name", help_text="Approvers see it beside what it asks of them.")
+    name = forms.CharField(label="Name", help_text="A few words that say what it is for.")
     tool = forms.ChoiceField(label="Tool")
     target = forms.CharField(label="Target", required=False, widget=forms.TextInput(VERBATIM))
     parameter = forms.ChoiceField(label="Argument", required=False)
@@ -119,7 +119,8 @@ class MatchingForm(forms.Form):
         return ""
 
     def _compiled(self, comparison: Comparison, chosen: str, kind: str | None) -> str:
-        name, probe = comparison.parameter, self.shape.model_construct(tool=chosen, **({"kind": kind} if kind else {}))
+        scope: dict[str, Any] = {"tool": chosen, "kind": kind} if kind else {"tool": chosen}
+        name, probe = comparison.parameter, self.shape.model_construct(**scope)
         tools = [tool for tool in self.setting.writes if probe.names_tool(tool.name, tool.kind)]
         if not tools or any(name not in tool.parameters for tool in tools):
             having = " or ".join(tool.name for tool in self.setting.writes if name in tool.parameters)

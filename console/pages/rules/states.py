@@ -31,6 +31,10 @@ def shifts(preview: Preview) -> list[tuple[Shift, list[Status]]]:
     return [(shift, [_of_effect(effect) for effect in shift.effects]) for shift in preview.shifts]
 
 
+def loosened(preview: Preview) -> int:
+    return sum(shift.count for shift in preview.shifts if _LOOSER & set(shift.effects))
+
+
 def _of_effect(effect: Effect) -> Status:
     """Amber marks what loosens, which a reader must not skim past."""
     if effect is Effect.UNJUDGED:

@@ -57,6 +57,7 @@ def _context(visit: Visit, book: Rulebook) -> dict[str, object]:
         "signs_anew": bool(book.content.standing) and not basis.is_signed(),
         "preview": preview,
         "shifts": states.shifts(preview) if preview else [],
+        "loosened": states.loosened(preview) if preview else 0,
         "may_change": visit.rights.may(Right.GOVERN, job),
         "has_draft": drafts.kept(visit, job) is not None,
         "is_mine": book.proposed_by_id == visit.account.pk,
