@@ -98,7 +98,8 @@ def _known_as(name: str) -> Q:
 
 
 def all_hold(role: Role, job: str, accounts: Collection[int]) -> bool:
-    return holders(role, job).filter(pk__in=accounts).count() == len(accounts)
+    # Every write that a rule grants asks this, and looking for deputies costs as much again.
+    return any(held(role, job).filter(pk__in=accounts).count() == len(accounts) for held in (own_holders, holders))
 
 
 def named(name: str) -> Account:

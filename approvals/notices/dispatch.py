@@ -40,12 +40,15 @@ class Parcel:
 
 def take(channel_id: int) -> Parcel | None:
     """The channel's next message, unless none is ready or another worker is sending on it."""
-    with transaction.atomic():
-        channel, now = _locked(channel_id), clock.now()
-        if channel is None or (channel.leased_until and channel.leased_until > now):
-            return None
-        # What is new goes first, so that one reader's retries hold up nobody else.
-        while message := _gather(channel, now) or _due(channel, now):
+    while True:
+        # A transaction for each message, since on SQLite a long one would hold up every run.
+        with transaction.atomic():
+            channel, now = _locked(channel_id), clock.now()
+            if channel is None or (channel.leased_until and channel.leased_until > now):
+                return None
+            # What is new goes first, so that one reader's retries hold up nobody else.
+            if (message := _gather(channel, now) or _due(channel, now)) is None:
+                return None
             items = _items(message, now)
             if not (items or message.is_test) or (message.reader and not message.reader.email):
                 message.state = MessageState.DROPPED
@@ -57,9 +60,8 @@ def take(channel_id: int) -> Parcel | None:
                 channel.lease, channel.leased_until = channel.lease + 1, now + LEASE
             message.save()
             channel.save()
-            if message.state == MessageState.WAITING:
-                return Parcel(channel, message, Letter(message.id, message.created_at, items, settings.NARROWS_URL))
-    return None
+        if message.state == MessageState.WAITING:
+            return Parcel(channel, message, Letter(message.id, message.created_at, items, settings.NARROWS_URL))
 
 
 def record(parcel: Parcel, error: str) -> None:

@@ -15,8 +15,3 @@ def post(change: Change, *, request: Request | None = None, escalation: Escalati
         deadline=request.decide_by if request else None,
         due_at=change.now,
     )
-
-
-def retract(request: Request) -> None:
-    """For a request that turns out to need nobody, before its transaction commits."""
-    Notice.objects.filter(request=request, climbed=0).delete()

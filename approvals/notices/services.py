@@ -80,7 +80,7 @@ def send(kind: ChannelKind, address: str, letter: Letter, to: str, timeout: floa
             body=body, title=letter.title, notify_type="warning", body_format="markdown" if markdown else "text"
         )
     if not sent:
-        raise Undelivered(causes[0] if causes else "The server refused the message, or its recipient.")
+        raise Undelivered(causes[0] if causes else f"The server refused the message{f' to {to}' if to else ''}.")
 
 
 def _plugin_class(kind: ChannelKind) -> Any:

@@ -7,7 +7,7 @@ import pytest
 from aiosmtpd.smtp import AuthResult
 from standardwebhooks.webhooks import WebhookVerificationError
 
-from approvals.notices import channels, courier, dispatch, webhooks
+from approvals.notices import channels, courier, dispatch, webhooks, wording
 from approvals.notices.courier import Courier
 from approvals.notices.models import Channel, Delivery, Message
 from approvals.notices.queries import failing_channels
@@ -72,19 +72,21 @@ def test_a_refused_address_repeats_nobody_elses_mail(office, mail, run):
     mail.refused = {"operator@example.com"}
     office.deliver()
     assert mail.take() == ["second"]
+    assert Channel.objects.get().error == "The server refused the message to operator@example.com."
     mail.refused = set()
     office.deliver(RUNG)
     assert mail.take() == ["operator"]
 
 
-def test_a_burst_is_one_message_for_each_reader(world, office, mail, hook, run):
-    for number in range(21):
+def test_a_burst_is_one_message_for_each_reader(world, office, mail, hook, run, monkeypatch):
+    monkeypatch.setattr(wording, "MOST_LISTED", 2)
+    for number in range(3):
         world.start(world.catalog["refund_order"], payment_id=f"q{number}")
     office.deliver()
     (letter,) = mail.to("operator")
-    assert letter["subject"] == "[Narrows] 22 things need an answer"
+    assert letter["subject"] == "[Narrows] 4 things need an answer"
     assert f"2 more in the inbox. {CONSOLE}/\r\n" in letter.get_content()
-    assert (len(mail.mails), len(hook.posts), len(hook.rungs())) == (2, 1, 22)
+    assert (len(mail.mails), len(hook.posts), len(hook.rungs())) == (2, 1, 4)
 
 
 def test_a_burst_that_never_ends_is_sent_all_the_same(world, office, hook, run):

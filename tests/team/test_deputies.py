@@ -8,16 +8,16 @@ from narrows import job
 from narrows.problems import Conflict, Forbidden, Invalid, NotFound
 from principals import actions as accounts
 from principals.deputies import end_deputyship, name_deputy
-from principals.queries import holders, rights_of
+from principals.queries import all_hold, holders, rights_of
 from principals.roles import Right, Role
 from tests.pages.scenes import unknown_outcome
 from tests.team.office import DAY, recorded
 
 
 def owns(account, job="a"):
-    """By both of the ways to ask, which must agree."""
+    """By each of the ways to ask, which must agree."""
     by_rights = rights_of(account).may(Right.RESOLVE, job)
-    assert by_rights == (account in holders(Role.OWNER, job))
+    assert by_rights == (account in holders(Role.OWNER, job)) == all_hold(Role.OWNER, job, [account.pk])
     return by_rights
 
 

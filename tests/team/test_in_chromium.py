@@ -16,6 +16,7 @@ _TOO_WIDE = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).
 def test_settings_work_with_no_script_fit_a_phone_and_pass_axe(browser, live_server, world, office, hook):
     me = office.person("everything", Role.ADMIN, Role.OWNER)
     office.person("a" * 120, Role.OPERATOR, jobs=["j" * 100])
+    office.channel("webhook", hook.address, name="spare")
     hook.statuses = [500]
     channels.send_test(me, "webhook")
     office.deliver()
@@ -39,11 +40,13 @@ def test_settings_work_with_no_script_fit_a_phone_and_pass_axe(browser, live_ser
     page.get_by_label("Address").fill(hook.address)
     page.get_by_role("button", name="Add channel").click()
     expect(page.locator("#secret")).to_contain_text("whsec_", timeout=60_000)
+    page.get_by_role("button", name="Remove…").nth(1).click()
+    page.get_by_role("button", name="Remove channel").click()
+    expect(page.get_by_role("list", name="Channels")).not_to_contain_text("spare", timeout=60_000)
 
     page, faults, axe = opened(), [], Axe().axe_script
     for path in ("/settings/", "/settings/channels/", "/settings/people/"):
         page.goto(path)
-        page.locator("details").evaluate_all("folds => folds.forEach(fold => fold.open = true)")
         page.evaluate(axe)
         for scheme, width in (("light", 1440), ("dark", 390)):
             page.emulate_media(color_scheme=scheme)

@@ -110,6 +110,9 @@ def test_an_escalation_for_an_owner_who_is_away_reaches_the_deputy_at_once(world
     assert mail.take() == ["deputy", "named"]
     office.deliver(2 * RUNG)
     assert mail.take() == ["deputy", "named", "owner"]
+    world.resolve(escalation.run, "not_applied")
+    office.deliver(RUNG)
+    assert (mail.take(), Notice.objects.get(escalation=escalation).due_at) == (OPERATORS, None)
 
 
 def test_work_to_accept_is_announced_until_it_is_accepted(world, office, mail):
@@ -118,7 +121,7 @@ def test_work_to_accept_is_announced_until_it_is_accepted(world, office, mail):
     assert f"{CONSOLE}/runs/{run.id}/" in mail.to("editor")[0].get_content()
     accepting.accept(editor, run.id)
     office.deliver(3 * RUNG)
-    assert mail.take() == ["editor"]
+    assert (mail.take(), Notice.objects.get().due_at) == (["editor"], None)
 
 
 def test_a_batch_is_one_notice_and_a_write_that_a_rule_grants_is_none(world, psp):

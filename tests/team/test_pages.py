@@ -38,7 +38,8 @@ def test_an_owner_names_a_deputy_for_whole_days_in_their_own_zone_and_ends_it(wo
     for until, why in [("soon", "last day as a date"), ("9999-12-31", "as a date"), ("2031-03-01", "ends before")]:
         page = post(client, MINE, **form, until=until)
         assert (page.status, why in page, page.values("deputy")) == (422, True, ["Operator"])
-    assert "operator stands in for you" in post(client, MINE, **form, until="2031-03-03")
+    page = post(client, MINE, **form, until="2031-03-03")
+    assert ("operator stands in for you" in page, "No e-mail can reach operator" in page) == (True, True)
     period, start = Deputyship.objects.get(), datetime(2031, 3, 2, 15, tzinfo=UTC)
     assert (period.starts_at, period.ends_at) == (start, start + DAY)
     assert "You stand in for owner" in Page(world.browser(world.operator).get(MINE))

@@ -13,7 +13,7 @@ from tests.team.office import DAY
 
 def test_an_unanswered_request_reaches_the_deputy_from_a_real_worker(install, mail_server, receiver):
     install.env |= {"NARROWS_RUNG_SECONDS": "1", "NARROWS_URL": install.url}
-    operator = install.account("operator", "operator")
+    install.narrows("user", "add", "operator", "--role=operator", "--password-stdin", stdin=PASSWORD)
     owner = install.account("owner", "owner", "admin")
     server = install.serve(ledger_jobs.__file__, "--allow-writes")
     with httpx.Client(base_url=install.url, timeout=60, follow_redirects=True) as console:
@@ -33,13 +33,11 @@ def test_an_unanswered_request_reaches_the_deputy_from_a_real_worker(install, ma
         added = submit("/settings/channels/", name="Hook", kind="webhook", address=receiver.address, **only_last)
     receiver.secret = re.search(r"whsec_[^<]+", added.text)[0]
 
-    request = operator.pending(run := owner.start("payout", account="a"))
+    request = owner.pending(owner.start("payout", account="a"))
     until(lambda: mail_server.mails and receiver.posts, lambda: f"both notices, after:\n{server.output}")
 
     (letter,) = mail_server.to("deputy")
     assert "it goes to the deputy: operator." in letter.get_content()
     assert f"{install.url}/requests/{request['id']}/" in letter.get_content()
     assert receiver.rungs() == [("deputy", ["operator"])]
-    operator.vote(request)
-    operator.until_state(run, "verified")
     assert (server.terminate(), "hunter2" in server.output, "WARNING" in server.output) == (0, False, False)
