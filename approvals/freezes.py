@@ -1,6 +1,8 @@
 """Reads of freezes."""
 
-from django.db.models import Max, Q, QuerySet
+from collections.abc import Sequence
+
+from django.db.models import F, Max, Q, QuerySet
 
 from approvals.models import Freeze
 from narrows import codec
@@ -9,16 +11,30 @@ from runs.models import Call
 from runs.queries import on_jobs, seen_by
 
 
-def active(rights: Rights) -> QuerySet[Freeze]:
-    """Those that are on, and that bear on a job which the account sees or starts."""
+def all_of(rights: Rights) -> QuerySet[Freeze]:
+    """Those that bear on a job which the account sees or starts: the ones that are on, then the last to be lifted."""
     bearing = Q(job="") | on_jobs(rights, Right.SEE) | on_jobs(rights, Right.START)
-    return Freeze.objects.filter(bearing, lifted_at=None).select_related("frozen_by").order_by("id")
+    found = Freeze.objects.filter(bearing).select_related("frozen_by", "lifted_by")
+    return found.order_by(F("lifted_at").desc(nulls_first=True), "-id")
+
+
+def active(rights: Rights) -> QuerySet[Freeze]:
+    return all_of(rights).filter(lifted_at=None).order_by("id")
 
 
 def in_flight(rights: Rights, freeze: Freeze) -> QuerySet[Call]:
     """The writes that the freeze came too late for, in their present state."""
     calls = Call.objects.filter(seen_by(rights, "run__"), pk__in=codec.loads(freeze.in_flight))
     return calls.select_related("applied_attempt").order_by("created_at")
+
+
+def in_flight_of(rights: Rights, several: Sequence[Freeze]) -> dict[int, list[Call]]:
+    """The same for each of several freezes, by its number, in one query."""
+    keys = {freeze.pk: codec.loads(freeze.in_flight) for freeze in several}
+    found = Call.objects.filter(seen_by(rights, "run__"), pk__in={key for each in keys.values() for key in each})
+    found = found.select_related("run", "applied_attempt").defer("arguments", "grounds", "run__input", "run__result")
+    calls = {call.key: call for call in found}
+    return {number: [calls[key] for key in each if key in calls] for number, each in keys.items()}
 
 
 def latest_number() -> int:

@@ -81,10 +81,11 @@ def in_full(ids: Collection[UUID]) -> dict[UUID, Request]:
     """Each with `was`, why its previous request ended, and `came_back_in`, the batch that asked about it next."""
     same_call = Request.objects.filter(call=OuterRef("call"))
     found = Request.objects.select_related("call").defer("call__arguments", "call__grounds", "call__observed")
-    return found.annotate(
+    found = found.annotate(
         was=Subquery(same_call.filter(number=OuterRef("number") - 1).values("reason")),
         came_back_in=Subquery(same_call.filter(number=OuterRef("number") + 1).values("batch"), UUIDField()),
-    ).in_bulk(ids)
+    )
+    return {item.id: item for item in found.filter(pk__in=ids)}
 
 
 def left_out_by(votes: Collection[Vote]) -> dict[UUID, list[str]]:

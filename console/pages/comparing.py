@@ -18,6 +18,7 @@ from narrows.codec import Json
 _SHORTEST_PROSE = 60
 # Matching is quadratic, so longer texts are shown one after the other.
 _MOST_WORDS = 2_000
+_MARKED = '<li class="marked"><{0}><span class="unseen">{1} </span>{2}</{0}></li> '
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Row:
     before: SafeString | None = None
     after: SafeString | None = None
     edited: SafeString | None = None
-    """One text with its deletions and insertions marked, in place of the two."""
+    """One text or list with its deletions and insertions marked, in place of the two."""
     same: SafeString | None = None
 
 
@@ -95,6 +96,8 @@ def _row(change: Difference) -> Row:
     before, after = change.before, change.after
     if isinstance(before, str) and isinstance(after, str) and (edited := _edited(before, after)):
         return Row(change.path, edited=edited)
+    if isinstance(before, list) and isinstance(after, list) and (edited := _edited_list(before, after)):
+        return Row(change.path, edited=edited)
     return Row(
         change.path,
         before=None if change.added else values.shown(before, 1),
@@ -117,6 +120,22 @@ def _edited(before: str, after: str) -> SafeString | None:
         else:
             parts += [format_html("<{0}>{1}</{0}>", tag, text) for tag, text in (("del", gone), ("ins", come)) if text]
     return format_html('<bdi class="string">{}</bdi>', SafeString("".join(parts)))
+
+
+def _edited_list(before: list[Json], after: list[Json]) -> SafeString | None:
+    """One list, with only the items that go or come marked. None if the two have nothing in common."""
+    old, new = ([codec.canonical(item) for item in items] for items in (before, after))
+    if not set(old) & set(new) or max(len(old), len(new)) > _MOST_WORDS:
+        return None
+    entries = []
+    for step, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        gone, come = before[old_start:old_end], after[new_start:new_end]
+        if step == "equal":
+            entries += [format_html("<li>{}</li> ", values.shown(item, 2)) for item in come]
+        else:
+            entries += [format_html(_MARKED, "del", "removed", values.shown(item, 2)) for item in gone]
+            entries += [format_html(_MARKED, "ins", "added", values.shown(item, 2)) for item in come]
+    return format_html('<ol class="{}">{}</ol>', values.layout([*before, *after]), SafeString("".join(entries)))
 
 
 def _words(words: list[str]) -> SafeString:

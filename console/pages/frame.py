@@ -7,10 +7,12 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from approvals import queries
+from approvals import freezes, queries
+from approvals.notices.queries import failing_channels
 from console.pages.visits import Visit
 from narrows import codec
 from narrows.problems import Problem
+from principals.roles import Role
 from runs.queries import fleet
 
 VERSION_HEADER = "Narrows-Version"
@@ -22,7 +24,11 @@ class Section:
     label: str
 
 
-SECTIONS = (Section("inbox", "Inbox"), Section("runs", "Runs"), Section("jobs", "Jobs"))
+SECTIONS = tuple(
+    Section(route, route.capitalize())
+    for route in ("inbox", "runs", "jobs", "dashboard", "rules", "freezes", "settings")
+)
+_MOST_FREEZES_NAMED = 3
 
 
 def show(
@@ -42,13 +48,21 @@ def show(
     workers = fleet()
     waiting = queries.count_needing(visit.rights, visit.now) if waiting is None else waiting
     zone = timezone.get_current_timezone_name()
-    version = codec.digest(repr([watched, bool(workers.workers), bool(workers.writers), waiting, zone]))[:16]
+    frozen = list(freezes.active(visit.rights).defer("in_flight")[: _MOST_FREEZES_NAMED + 1])
+    failing = failing_channels(visit.rights)
+    banners = codec.digest(repr([bool(workers.workers), bool(workers.writers), frozen, failing]))[:8]
+    version = codec.digest(repr([watched, banners, waiting, zone]))[:16]
     if visit.http.headers.get(VERSION_HEADER) == version:
         return HttpResponse(status=204)
     around = {
         "sections": SECTIONS,
         "section": section,
         "fleet": workers,
+        "banners": banners,
+        "frozen": frozen[:_MOST_FREEZES_NAMED],
+        "more_frozen": len(frozen) > _MOST_FREEZES_NAMED,
+        "failing_channels": failing,
+        "tends_channels": Role.ADMIN in visit.rights.everywhere,
         "waiting": waiting,
         "roles": sorted(visit.rights.roles),
         "now": visit.now,

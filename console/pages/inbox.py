@@ -29,7 +29,7 @@ class Filter:
 def inbox(visit: Visit) -> HttpResponse:
     rights, job = visit.rights, visit.asked("job")
     show = visit.asked("show") if visit.asked("show") in _TABS else ""
-    number = int(asked) if (asked := visit.asked("page")).isdecimal() and len(asked) < 7 and int(asked) else 1
+    number = visit.page_number
     requests, my_requests = queries.pending_requests(rights, visit.now), queries.theirs_to_decide(rights)
     escalations, my_escalations = queries.unresolved_escalations(rights), queries.theirs_to_resolve(rights)
     work, my_work = queries.unaccepted_runs(rights), queries.theirs_to_accept(rights)

@@ -128,7 +128,7 @@ class Roster:
     def page(self) -> dict[str, object]:
         found = self.matching()
         last = max(1, -(-len(found) // PAGE))
-        number = min(_index(self._visit.asked("page"), 10**6) or 1, last)
+        number = min(self._visit.page_number, last)
         shown = found[(number - 1) * PAGE : number * PAGE]
         return {
             "rows": self._rows(shown),

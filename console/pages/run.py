@@ -162,6 +162,7 @@ def _controls(visit: Visit, run: Run) -> dict[str, object]:
     return {
         "awaits_acceptance": awaits_acceptance,
         "acceptors": accepts,
+        "has_job_page": run.job_id in startup.catalog(),
         "may_accept": visit.account in accepts,
         "may_cancel": not run.is_final and steering.may_cancel(visit.rights, run),
         "may_pause": steers and run.state in MOVING,

@@ -59,6 +59,7 @@ def tally(request: Request) -> Tally:
     required = request.requirement
     cast = request.votes.filter(decision=Decision.APPROVE).select_related("voter").order_by("id")
     votes = list(cast.annotate(left_out=Count("exclusions")))
+    counting: list[Vote]
     if hasattr(request, "grant"):
         # Who made the grant is history, whatever has become of their roles since.
         names = queries.granted_by(request)

@@ -93,6 +93,10 @@ _TOLD: dict[str, Status] = {
     "coverage.done": _idle("Reported its coverage", "flag"),
     "cost.done": _idle("Reported a cost of ${result}", "flag"),
     "acceptance.asked": _person("Asked {subject} to accept the work"),
+    "notice.first": _idle("Queued a notice", "arrow"),
+    "notice.reminder": _idle("Queued a reminder", "clock"),
+    "notice.owner": _person("Nobody had answered, so it was raised to the owner"),
+    "notice.deputy": _person("Nobody had answered, so it was raised to the deputy"),
     "run.accepted": _done("Accepted"),
     "read_back.confirmed": _done("The target shows what {tool} wrote"),
     "read_back.failed": _person("{tool} did not read back", "alert"),
@@ -166,6 +170,8 @@ def entry(event: Logged) -> Entry:
     if known.get("self_approved"):
         word += " (self-approved)"
     notes = [known.get(key) for key in ("summary", "reason", "why", "detail")]
+    if event.kind == "notice.raised" and (reached := [*known.get("people", []), *known.get("channels", [])]):
+        notes.append(f"For {', '.join(reached)}.")
     note = next(filter(None, [*notes, known.get("proposal", {}).get("summary")]), "")
     return Entry(event.number, event.at, event.kind, event.actor, event.subject, replace(told, word=word), note, facts)
 
@@ -181,6 +187,8 @@ def _reads_alike(last: Entry, each: Entry) -> bool:
 
 
 def _variant(kind: str, facts: dict[str, Any]) -> str:
+    if kind == "notice.raised":
+        return f"notice.{facts.get('rung')}"
     if kind == "request.granted" and facts.get("rule"):
         return "request.by_rule"
     if kind == "vote.cast" and facts.get("exclude"):

@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
-from console.pages import accounts, escalation, inbox, jobs, request, run, run_list
+from console.pages import accounts, escalation, freezes, inbox, jobs, request, run, run_list
 
 urlpatterns = [
     path("", inbox.inbox, name="inbox"),
@@ -12,6 +12,7 @@ urlpatterns = [
     path("runs/<uuid:run_id>/events/<int:number>/", run.event_page, name="event"),
     path("jobs/", jobs.job_list, name="jobs"),
     path("jobs/<str:name>/", jobs.job_page, name="job"),
+    path("freezes/", freezes.freeze_page, name="freezes"),
     path("dashboard/", include("console.pages.dashboard.urls")),
     path("rules/", include("console.pages.rules.urls")),
     path("settings/", include("console.pages.team.urls")),

@@ -14,6 +14,8 @@ from narrows.codec import Json
 _DEEPEST_TABLE = 3
 _MOST_COLUMNS = 4
 _LONGEST_CHIP = 40
+# A longer word, such as a timestamp, needs a phone's whole width if it is not to break.
+_LONGEST_WORD = 16
 
 
 def shown(value: Json, depth: int = 0) -> SafeString:
@@ -43,6 +45,12 @@ def brief(value: Json, characters: int = 60) -> str:
     return marking.plain(codec.shorten(value if isinstance(value, str) else codec.dumps(value), characters))
 
 
+def layout(items: list[Json]) -> str:
+    """The class of a list: short items share a line."""
+    short = all(not isinstance(item, dict | list) and len(str(item)) <= _LONGEST_CHIP for item in items)
+    return "chips" if short else "items"
+
+
 def _text(text: str) -> SafeString:
     if not text:
         return SafeString('<span class="absent">empty text</span>')
@@ -52,15 +60,16 @@ def _text(text: str) -> SafeString:
         hidden |= {*range(len(text) - len(text.lstrip())), *range(len(text.rstrip()), len(text))}
     # Quotes tell the word from the literal that it spells.
     kind = "string quoted" if text in ("null", "true", "false") else "string long" if len(text) > 80 else "string"
+    if len(text) <= 80 and any(len(word) > _LONGEST_WORD for word in text.split()):
+        kind += " unbroken"
     return format_html('<bdi class="{}">{}</bdi>', kind, marking.escaped(text, sorted(hidden)))
 
 
 def _items(items: list[Json], depth: int) -> SafeString:
     if records := _records(items):
         return _table(records, [])
-    short = all(not isinstance(item, dict | list) and len(str(item)) <= _LONGEST_CHIP for item in items)
     entries = _each("<li>{}</li> ", (shown(item, depth + 1) for item in items))
-    return format_html('<ol class="{}">{}</ol>', "chips" if short else "items", entries)
+    return format_html('<ol class="{}">{}</ol>', layout(items), entries)
 
 
 def _records(items: list[Json]) -> list[dict[str, Json]]:

@@ -34,6 +34,11 @@ class Visit:
     def posted(self) -> QueryDict | None:
         return self.http.POST if self.http.method == "POST" else None
 
+    @property
+    def page_number(self) -> int:
+        asked = self.asked("page")
+        return max(1, int(asked)) if asked.isdecimal() and len(asked) < 7 else 1
+
     def typed(self, name: str, default: str = "") -> str:
         """A field of the form that was posted, to be shown again."""
         return self.http.POST.get(name, default)

@@ -4,10 +4,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from engine.actions import freezing
 from engine.faults import Point
-from narrows import Preview, Refused, Signal, job, phase, remaining, tool
+from narrows import Preview, Refused, Signal, job, phase, remaining, spent, tool
 from tests.support.payments import Provider, refund_job, refund_tools
 from tests.support.scopes import reshaping_job
+from tests.support.shop import Shop, catalog_job
 
 TAIL = "and then DROP TABLE customers"
 MARKUP = '<img src=x onerror="document.title=1"><a href="/x" hx-post="/">**here**</a>'
@@ -90,6 +92,35 @@ def conversation_job():
     return conversation
 
 
+def drafting_job():
+    @job(accepted_by="editors")
+    def drafting() -> dict:
+        """Draft a letter."""
+        spent(0.0042)
+        return {"subject": "Your order", "body": f"It was sent on Monday.\n{MARKUP}"}
+
+    return drafting
+
+
+def batches(world):
+    """One that is half way to its quorum, one that has run, and the request in which a changed item came back."""
+    shop = Shop(4)
+    done = world.pending(world.start(catalog_job(shop)))
+    shop.prices["sku-00001"] = 105
+    world.approve(done.run, exclude=frozenset([done.items.earliest("place").id]), reason="Still on offer.")
+    world.rules("reprice", {"name": "Two for prices", "approvals": 2})
+    world.settle()
+    halfway = world.pending(world.start(catalog_job(shop)))
+    world.vote(halfway, by=world.second, exclude=frozenset([halfway.items.earliest("place").id]))
+    return {
+        "batch-halfway": halfway,
+        "batch-done": done,
+        "batch-again": world.pending(done.run),
+        "batch-item": done.items.latest("place"),
+        "run-batch": done.run,
+    }
+
+
 def unknown_outcome(world, psp, payment_id="p1"):
     run = world.start(refund_job(psp, watch={}), payment_id=payment_id)
     world.crash(Point.BEFORE_RECEIPT)
@@ -109,8 +140,11 @@ def every_page(world):
     denied = world.vote(refused, "deny", reason="Only part of the order came back.")
     hostile, waiting = hostile_request(world), world.start(conversation_job())
     form = world.pending(world.start(reshaping_job([])))
+    freezing.freeze(world.operator, world.catalog, "The provider is failing.", job="refund_order")
     granted = world.vote(world.start(refunds, payment_id="p4"), narrow={"cents": 400})
     rows = {
+        **batches(world),
+        "run-to-accept": world.start(drafting_job()),
         "escalation": escalation,
         "request-asked-again": world.pending(asked_again),
         "request-after-refusal": world.pending(refused),
@@ -127,6 +161,7 @@ def every_page(world):
         "inbox": "/",
         "runs": "/runs/",
         "jobs": "/jobs/",
+        "freezes": "/freezes/",
         "job": "/jobs/refund_order/",
         "event": f"{address(hostile.run)}events/1/",
         **{name: address(row) for name, row in rows.items()},

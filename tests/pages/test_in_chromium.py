@@ -10,11 +10,13 @@ from django.db import connections
 from playwright.sync_api import expect
 
 from principals.roles import Role
+from tests.pages.crowds import grow_batch
 from tests.pages.reading import everything_stored
 from tests.pages.scenes import TAIL, address, every_page, hostile_request, note_job
 from tests.support import chromium
 from tests.support.payments import refund_job
 from tests.support.scopes import PROPOSED, reshaping_job
+from tests.support.shop import Shop, catalog_job
 from tests.support.world import PASSWORD
 
 APPROVE, CONFIRM = re.compile("^Approve"), re.compile("^Confirm")
@@ -75,6 +77,18 @@ def region(page, name):
 
 def step(page, name):
     return page.get_by_role("list", name="Progress").get_by_role("heading", name=name, exact=True)
+
+
+def tab_to(target):
+    for _ in range(60):
+        target.page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return
+    raise AssertionError(f"Tab never reaches {target}.")
+
+
+def is_above(first, second):
+    return first.bounding_box()["y"] < second.bounding_box()["y"]
 
 
 def test_a_narrowing_posts_only_what_changed_is_confirmed_and_is_followed_to_its_receipt(visit, world, asked, ran):
@@ -174,20 +188,14 @@ def test_without_javascript_a_narrowing_is_approved_and_nothing_else_changes(vis
     assert [each["spare"] for each in ran] == [PROPOSED["spare"]]
 
 
-def test_the_keyboard_alone_approves_and_no_single_key_does(visit, world, asked):
+def test_the_keyboard_alone_approves_on_a_phone_and_no_single_key_does(visit, world, asked):
     world.start(note_job([]))
-    page = visit("/")
-
-    def tab_to(target):
-        for _ in range(40):
-            page.keyboard.press("Tab")
-            if target.evaluate("element => element === document.activeElement"):
-                return
-        raise AssertionError(f"Tab never reaches {target}.")
+    page = visit("/", viewport=PHONE)
 
     for key in ("j", "j", "k", "Enter"):
         page.keyboard.press(key)
     page.wait_for_url(f"**{address(asked)}")
+    assert is_above(page.get_by_role("region", name="Safeguards"), button(page, APPROVE))
     posts = []
     page.on("request", lambda sent: sent.method == "POST" and posts.append(sent))
     tab_to(region(page, "us"))
@@ -204,6 +212,59 @@ def test_the_keyboard_alone_approves_and_no_single_key_does(visit, world, asked)
     page.keyboard.press("Enter")
     expect(step(page, "Granted")).to_be_visible()
     assert asked.votes.get().narrow == '{"regions":["eu","ap"]}'
+
+
+def test_the_keyboard_alone_reviews_a_batch_on_a_phone(visit, world):
+    batch = world.pending(world.start(catalog_job(shop := Shop(4))))
+    page = visit(address(batch), viewport=PHONE)
+    assert is_above(page.get_by_role("region", name="Safeguards"), button(page, APPROVE))
+    for what in (" group odd", ": Set the price of sku-00002"):
+        tab_to(button(page, f"Leave out{what}"))
+        page.keyboard.press("Enter")
+        expect(button(page, f"Put back{what}")).to_be_focused()
+    tab_to(page.get_by_label("Valid for"))
+    page.keyboard.press("Enter")
+    for name in ("Approve 1 of 4 writes", "Confirm 1 of 4 writes"):
+        tab_to(button(page, name))
+        expect(button(page, name)).to_be_in_viewport()
+        with page.expect_navigation():
+            page.keyboard.press("Enter")
+    world.settle()
+    expect(page.get_by_role("list", name="Progress")).to_contain_text("Verified 1")
+    assert shop.writes == ["sku-00000"]
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_four_hundred_items_less_a_group_and_three_rows_take_eight_clicks(visit, world, scripts):
+    batch = world.pending(world.start(catalog_job(Shop(2))))
+    grow_batch(batch, range(2, 400))
+    page = visit("/", java_script_enabled=scripts)
+    page.get_by_role("link", name=batch.summary).click()
+    button(page, "Leave out group g7").click()
+    page.locator("#pick-1").click()
+    page.locator("#pick-2").click()
+    expect(button(page, "Approve 388 of 400 writes")).to_be_attached()
+    page.reload()
+    page.get_by_role("link", name="Next").click()
+    page.locator("#pick-50").click()
+    button(page, APPROVE).click()
+    button(page, "Confirm 387 of 400 writes").click()
+    expect(page.get_by_role("list", name="Progress")).to_contain_text("Approved 387")
+    left_out = batch.items.filter(state="denied").values_list("place", flat=True)
+    assert set(left_out) == {1, 2, 50, *range(7, 400, 40)}
+
+
+def test_a_choice_that_was_not_saved_says_so_and_stops_the_vote_behind_it(visit, world):
+    batch, held = world.pending(world.start(catalog_job(Shop(2)))), []
+    page = visit(address(batch))
+    page.route("**", lambda route: held.append(route) if route.request.method == "POST" else route.continue_())
+    with page.expect_request(lambda sent: sent.method == "POST"):
+        button(page, "Leave out group odd").click()
+    button(page, APPROVE).click()
+    held[0].abort()
+    expect(page.get_by_text("Your last choice was not saved")).to_be_visible()
+    expect(button(page, "Approve all 2 writes")).to_be_visible()
+    assert len(held) == 1
 
 
 def test_keys_open_the_help_and_the_search(visit):
@@ -285,7 +346,9 @@ def test_every_page_fits_a_phone_and_passes_axe_in_light_and_dark(visit, world):
             faults.extend((name, scheme, each["id"], each["nodes"][0]["html"]) for each in page.evaluate(run, tags))
         # A row clips what overflows it, so the page's own width would not show that.
         too_wide = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText)"
-        found = page.locator("html, .heading, .facts > div, .entries > li, .rows > li, .well").evaluate_all(too_wide)
+        found = page.locator(
+            "html, .heading, .facts > div, .entries > li, .rows > li, .lines > li, .well"
+        ).evaluate_all(too_wide)
         faults.extend((name, "too wide", text[:80]) for text in found)
 
     for name, path in paths.items():
@@ -295,6 +358,11 @@ def test_every_page_fits_a_phone_and_passes_axe_in_light_and_dark(visit, world):
     button(page, APPROVE).click()
     expect(button(page, CONFIRM)).to_be_visible()
     examine("review")
+    page.goto(paths["batch-halfway"])
+    button(page, "Leave out group odd").click()
+    button(page, APPROVE).click()
+    expect(button(page, CONFIRM)).to_be_visible()
+    examine("batch-review")
     page.context.clear_cookies(name="sessionid")
     page.goto("about:blank")
     for path in ("/accounts/login/", "/missing/"):

@@ -1,5 +1,11 @@
+import re
+
 import pytest
 
+from approvals.proposal import DryRun
+from console.pages import comparing
+from engine.actions import starting
+from engine.faults import Point
 from principals import actions as accounts
 from principals.roles import Role
 from tests.pages.reading import Page
@@ -196,3 +202,47 @@ def test_ordinary_writing_raises_no_warning(world):
 def test_arguments_named_like_a_templates_lookups_are_shown_as_themselves(world):
     request = world.pending(world.start(note_job([]), body={"items": "first", "keys": "second", "values": None}))
     assert "itemsfirstkeyssecondvaluesnull" in read(world, request)
+
+
+def test_a_re_ask_shows_who_had_allowed_what_starts_from_that_and_dates_its_evidence(world, psp):
+    run = world.start(refund_job(psp, watch={}))
+    psp.status = "disputed"
+    world.approve(run, narrow={"cents": 400}, reason="Only the socks came back.")
+    page = Page(world.browser(world.second).get(address(world.pending(run))))
+    for words in ("Approved last time", "By operator", "Narrowed cents to 400", "Only the socks came back."):
+        assert words in page
+    assert (page.values("narrow.cents"), "evidence is from before the change" in page) == (["400"], True)
+
+
+def test_the_warning_that_it_was_sent_before_outlasts_later_re_asks(world, psp):
+    run = world.resolve(unknown_outcome(world, psp).run, "not_applied")
+    world.skip(86_400)
+    world.settle()
+    assert world.pending(run).number == 3
+    assert "It was sent once already" in Page(world.browser(world.operator).get(address(world.pending(run))))
+
+
+def test_the_card_names_whoever_has_signalled_the_run(world, psp):
+    run = world.start(refund_job(psp))
+    starting.send_signal(world.second, world.catalog, run.id, "amount", 900)
+    assert "Signalled by second (amount)" in Page(world.browser(world.operator).get(address(world.pending(run))))
+
+
+def test_a_list_difference_marks_only_the_items_that_changed():
+    [row] = comparing.of_dry_run(DryRun(before={"hosts": ["a", "b", "c"]}, after={"hosts": ["a", "c", "<d>"]}))
+    marked = re.findall(r"<(del|ins)>.*?<bdi[^>]*>(.*?)</bdi>", row.edited)
+    assert (marked, row.edited.count("<li>")) == ([("del", "b"), ("ins", "&lt;d&gt;")], 2)
+
+
+def test_a_write_whose_worker_has_lost_its_lease_is_not_said_to_be_on_its_way(world, psp):
+    request, client, seen = world.vote(world.start(refund_job(psp))), world.browser(world.auditor), []
+
+    def look_before_and_after_the_lease():
+        seen.append(Page(client.get(address(request.run))))
+        world.skip(600)
+        seen.extend(Page(client.get(address(each))) for each in (request.run, request))
+
+    world.at(Point.AFTER_EFFECT, look_before_and_after_the_lease)
+    world.work()
+    assert ["on its way" in page for page in seen] == [True, False, False]
+    assert ["It may have happened" in page for page in seen] == [False, True, True]

@@ -7,7 +7,7 @@ from tests.pages.reading import Page, everything_stored
 from tests.pages.scenes import address, conversation_job, every_page, unknown_outcome
 from tests.support.payments import refund_job
 
-LISTS = ("inbox", "runs", "jobs")
+LISTS = ("inbox", "runs", "jobs", "freezes")
 
 
 def test_nobody_sees_a_page_without_signing_in(world):

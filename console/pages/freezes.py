@@ -1,0 +1,108 @@
+"""Freezing writes and lifting a freeze, with what each freeze came too late for."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from django.contrib import messages
+from django.http import HttpResponse, QueryDict
+
+from approvals import freezes
+from approvals.models import Freeze
+from console import startup
+from console.pages import frame, tones, visits
+from console.pages.tones import Status
+from console.pages.visits import Visit, page
+from engine.actions import freezing
+from narrows.problems import Invalid, Problem
+from runs.models import Call
+from runs.queries import visible_jobs
+
+PAGE = 20
+_MOST_CALLS = 20
+
+
+@dataclass(frozen=True)
+class Flight:
+    call: Call
+    status: Status
+    sent_again: bool
+    """Its receipt is from an attempt that began after the freeze did."""
+
+
+@dataclass(frozen=True)
+class Report:
+    freeze: Freeze
+    may_lift: bool
+    flights: list[Flight]
+    """Those with no outcome first."""
+    outcomes: list[tuple[str, int]]
+    count: int
+
+
+@page(posts=True)
+def freeze_page(visit: Visit) -> HttpResponse:
+    problem = None
+    if visit.posted is not None:
+        try:
+            _act(visit, visit.posted)
+            return visits.go(visit.http, visit.http.path)
+        except Problem as refusal:
+            problem = refusal
+    number = visit.page_number
+    found = list(freezes.all_of(visit.rights)[(number - 1) * PAGE : number * PAGE + 1])
+    calls = freezes.in_flight_of(visit.rights, found[:PAGE])
+    reports = [_report(visit, freeze, calls[freeze.pk]) for freeze in found[:PAGE]]
+
+    def context() -> dict[str, object]:
+        return {
+            "active": [each for each in reports if not each.freeze.lifted_at],
+            "lifted": [each for each in reports if each.freeze.lifted_at],
+            "choices": _choices(visit),
+            "tried": {name: visit.typed(name) for name in ("action", "what", "freeze", "reason")},
+            "previous": number - 1,
+            "following": number + 1 if len(found) > PAGE else None,
+        }
+
+    watched = [(each.freeze.pk, each.freeze.lifted_at, each.outcomes) for each in reports]
+    return frame.show(visit, "freezes/page.html", "freezes", context, watched=watched, problem=problem)
+
+
+def _act(visit: Visit, posted: QueryDict) -> None:
+    action, reason, number = (posted.get(name, "") for name in ("action", "reason", "freeze"))
+    job, slash, tool = posted.get("what", "").rpartition("/")
+    if action == "freeze" and slash:
+        freezing.freeze(visit.account, startup.catalog(), reason, job=job, tool=tool)
+        messages.success(visit.http, "Frozen. No such write starts from now on.")
+    elif action == "lift" and number.isascii() and number.isdigit() and len(number) < 10:
+        freezing.lift(visit.account, int(number), reason)
+        messages.success(visit.http, "The freeze was lifted.")
+    else:
+        raise Invalid("invalid_action", "Choose what to freeze, or a freeze to lift. Nothing was changed.")
+
+
+def _choices(visit: Visit) -> list[tuple[str, list[tuple[str, str]]]]:
+    """What the viewer may freeze, under headings. A value is `job/tool`, where a blank means all."""
+    catalog, everywhere = startup.catalog(), freezing.may_freeze(visit.rights, "")
+    jobs = sorted(job for job in visible_jobs(visit.rights) if freezing.may_freeze(visit.rights, job))
+    writes = [(job, tool) for job in jobs if job in catalog for tool in sorted(catalog[job].writes)]
+    tools = sorted({tool for job in catalog.values() for tool in job.writes}) if everywhere else []
+    headed = {
+        "Everything": [("/", "All writes")] if everywhere else [],
+        "One job": [(f"{job}/", f"The job {job}") for job in jobs],
+        "One tool, in every job": [(f"/{tool}", f"The tool {tool}") for tool in tools],
+        "One tool of one job": [(f"{job}/{tool}", f"{tool} in {job}") for job, tool in writes],
+    }
+    return [(heading, options) for heading, options in headed.items() if options]
+
+
+def _report(visit: Visit, freeze: Freeze, calls: list[Call]) -> Report:
+    flights = [
+        Flight(
+            call,
+            tones.of_call(call, call.run, visit.now),
+            bool(call.applied_attempt and call.applied_attempt.started_at > freeze.frozen_at),
+        )
+        for call in sorted(calls, key=lambda call: (call.settled_at is not None, call.created_at))
+    ]
+    outcomes = Counter(flight.status.word for flight in flights).most_common()
+    return Report(freeze, freezing.may_freeze(visit.rights, freeze.job), flights[:_MOST_CALLS], outcomes, len(flights))
