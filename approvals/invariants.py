@@ -12,7 +12,8 @@ from narrows import DefinitionError
 
 
 class _File(BaseModel, extra="forbid"):
-    invariants: list[Invariant] = []
+    invariants: list[Invariant]
+    """Required, so that a file left empty by a failed copy does not quietly lift them all."""
 
 
 def in_force() -> list[Invariant]:

@@ -56,6 +56,8 @@ def read(saved: bytes, shape: type[Shape]) -> Shape:
 
 
 def complaint(fault: ErrorDetails) -> str:
+    if fault["type"] == "string_pattern_mismatch":
+        return "it holds an invisible character. Type it again"
     return fault["msg"].removeprefix("Value error, ").removesuffix(".")
 
 
@@ -78,7 +80,8 @@ def _advice(kind: str, keys: list[str], shape: type[BaseModel]) -> str:
     if kind == "list_type":
         return f" Begin each with [[{keys[0]}]]." if len(keys) == 1 else ' Write it as ["first", "second"].'
     if kind == "missing" and len(keys) == 1:
-        return " Start from the file that `narrows rules show` prints."
+        start = "Start from the file that `narrows rules show` prints."
+        return f" {start if shape is RulesFile else 'If none are meant, write `invariants = []`.'}"
     if kind == "int_type" and keys[-1].endswith("_within"):
         return " It is a number of seconds."
     return ""

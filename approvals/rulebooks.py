@@ -11,7 +11,8 @@ from approvals.models import Allowance, Rulebook
 from approvals.rules import Rules, StandingRule
 from approvals.states import RulebookState
 from narrows.problems import NotFound
-from principals.queries import all_hold
+from principals.models import Account
+from principals.queries import all_hold, in_force, own_holders, self_approval
 from principals.roles import Right, Rights, Role
 from runs.models import Job
 from runs.queries import on_jobs, visible_job
@@ -86,6 +87,18 @@ def basis(book: Rulebook) -> Shelf:
     """What was in force when this version was proposed."""
     once_in_force = Rulebook.objects.filter(job=book.job_id, state__in=[RulebookState.ACTIVE, RulebookState.REPLACED])
     return Shelf(book.job_id, once_in_force.filter(version__lt=book.version).order_by("-version").first())
+
+
+def confirmers(book: Rulebook) -> list[Account]:
+    """Who may confirm a proposal. A deputy speaks for an owner, so the two people must speak for different ones."""
+    owners = set(own_holders(Role.OWNER, book.job_id))
+    speaks_for = {owner: {owner.pk} for owner in owners}
+    for deputyship in in_force().filter(owner__in=owners).select_related("deputy"):
+        if deputyship.deputy not in owners:
+            speaks_for.setdefault(deputyship.deputy, set()).add(deputyship.owner_id)
+    proposing = speaks_for.pop(book.proposed_by, set())
+    others = [account for account, spoken in speaks_for.items() if not proposing or len(spoken | proposing) > 1]
+    return sorted(others + [book.proposed_by] * self_approval(), key=lambda account: account.username)
 
 
 def uses(current: Shelf, now: datetime) -> list[Use]:

@@ -15,7 +15,10 @@ from approvals.proposal import Stored
 from narrows import codec
 from narrows.codec import Arguments
 
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=150, pattern=r"^[^\p{C}]*$")]
+# The two joiners are part of ordinary writing in Persian and in emoji.
+_VISIBLE = r"^(?:[^\p{C}]|[\u200c\u200d])*$"
+
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=150, pattern=_VISIBLE)]
 Pattern = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 Seconds = Annotated[int, Field(strict=True, ge=1)]
 

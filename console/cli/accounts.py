@@ -44,13 +44,19 @@ def user() -> None:
 @click.argument("name")
 @_holdings(role_required=True)
 @_password_stdin
-def add_user(name: str, roles: Names, jobs: Names, groups: Names, password_stdin: bool) -> None:
+@click.option("--email", "address", default="", help="Where the person's notices go.")
+def add_user(name: str, roles: Names, jobs: Names, groups: Names, password_stdin: bool, address: str) -> None:
     """Add a person or an agent. Without a password, it can only use tokens."""
     actor = _ready()
+    from django.db import transaction
+
     from principals import actions
 
-    password = _password(password_stdin, ask=Role.AGENT not in roles)
-    actions.add_account(actor, name, _roles(roles), jobs=_jobs(jobs), groups=groups, password=password)
+    password, held_on = _password(password_stdin, ask=Role.AGENT not in roles), _jobs(jobs)
+    with transaction.atomic():
+        account = actions.add_account(actor, name, _roles(roles), jobs=held_on, groups=groups, password=password)
+        if address:
+            actions.set_email(actor, account, address)
     click.echo(f"Added {name}: {', '.join(roles)} on {', '.join(jobs) or 'all jobs'}.")
     if password is None and Role.AGENT not in roles:
         click.echo(f"It has no password. To let it sign in: narrows user password {name}")
@@ -95,6 +101,18 @@ def password(name: str, password_stdin: bool) -> None:
         raise click.UsageError("There is no terminal to ask on. Use --password-stdin.")
     actions.set_password(actor, account, chosen)
     click.echo(f"Set the password of {account.username}.")
+
+
+@user.command()
+@click.argument("name")
+@click.argument("address")
+def email(name: str, address: str) -> None:
+    """Set where a person's notices go. An empty address stops them."""
+    actor = _ready()
+    from principals import actions
+
+    actions.set_email(actor, account := _account(name), address)
+    click.echo(f"E-mail for {account.username} goes {f'to {account.email}' if account.email else 'nowhere'}.")
 
 
 @user.command()
@@ -214,9 +232,9 @@ def _set_active(name: str, active: bool) -> None:
 
 
 def _describe(account: "Account") -> str:
-    from principals.queries import rights_of
+    from principals.queries import own_rights_of
 
-    rights = rights_of(account)
+    rights = own_rights_of(account)
     parts = sorted(map(str, rights.everywhere))
     parts += [f"{role} on {job}" for job, roles in sorted(rights.by_job.items()) for role in sorted(roles)]
     parts += [f"in {group.name}" for group in account.groups.order_by("name")]

@@ -39,7 +39,7 @@ def check(strict: bool, deploy: bool) -> None:
     gaps = sum(_show(job) for job in catalog.values())
     writes = sum(len(job.writes) for job in catalog.values())
     click.echo(f"\nJobs: {len(catalog)}. Writes: {writes}. Gaps: {gaps}.")
-    _warn_of_idle_invariants(list(catalog.values()))
+    warn_of_idle_invariants(list(catalog.values()))
     _warn_of_missing_people(list(catalog.values()))
     if strict and gaps:
         raise SystemExit(1)
@@ -72,7 +72,7 @@ def _row(question: str, text: str) -> str:
     return textwrap.fill(text, width, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False)
 
 
-def _warn_of_idle_invariants(jobs: "list[AnyJob]") -> None:
+def warn_of_idle_invariants(jobs: "list[AnyJob]") -> None:
     """A misspelt name leaves an invariant that guards nothing, and nothing else would say so."""
     from approvals import invariants, regrets
 

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import click
 
 from console import environment, startup
-from console.cli import options
+from console.cli import checking, options
 
 
 @click.command()
@@ -32,6 +32,7 @@ def serve(host: str, port: int, no_worker: bool) -> None:
         address = settings.NARROWS_URL or processes.address_of(listener)
         click.echo(f"Narrows is at {address}, with {', '.join(startup.catalog())}.")
         click.echo(invariants.source())
+        checking.warn_of_idle_invariants(list(startup.catalog().values()))
         if not no_worker and not settings.NARROWS_ALLOW_WRITES:
             click.echo("Writes are off: approved calls will wait. Add --allow-writes to run them.")
         if secret := offer_setup("command:serve"):

@@ -16,11 +16,12 @@ from engine.actions.steering import wake_all
 from engine.catalog import Catalog
 from narrows.problems import Conflict, Forbidden, Invalid
 from principals.models import Account
-from principals.queries import all_hold, rights_of, self_approval
+from principals.queries import all_hold, rights_of
 from principals.roles import Right, Role
 from runs import queries
 
 LONGEST_STANDING = timedelta(days=366)
+_SAME_OWNER = "An owner and their deputies count as one, and one of them proposed this change"
 
 
 def preview(account: Account, catalog: Catalog, job: str, draft: Rules) -> Preview:
@@ -73,8 +74,9 @@ def confirm(account: Account, job: str, version: int) -> None:
     """Tighter rules bind from this commit, on requests and grants that are already waiting too."""
     with changing_system(account.actor) as chain:
         book = _proposed(account, job, version)
-        if book.proposed_by_id == account.pk and not self_approval():
-            raise Forbidden("own_change", "You proposed this change, so another owner must confirm it.")
+        if account not in rulebooks.confirmers(book):
+            why = "You proposed this change" if book.proposed_by == account else _SAME_OWNER
+            raise Forbidden("own_change", f"{why}, so another owner must confirm it.")
         if not all_hold(Role.OWNER, job, [book.proposed_by_id]):
             raise Conflict("rules_changed", "Whoever proposed this is no longer an owner. Propose it again.")
         Rulebook.objects.filter(job=job, state=RulebookState.ACTIVE).update(state=RulebookState.REPLACED)

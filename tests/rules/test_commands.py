@@ -10,6 +10,7 @@ from engine.catalog import Catalog
 from engine.faults import Point
 from narrows import job
 from principals import actions as accounts
+from principals.queries import named
 from principals.roles import Role
 from tests.rules.scenes import JOB, LARGE, billing, propose, refunds, routine
 
@@ -153,3 +154,16 @@ def test_check_warns_while_accepted_by_names_nobody(world, narrows):
     assert "accepted_by='editors' names no operator or owner" in narrows("check")
     world.account("editor", Role.OPERATOR, groups=["editors"])
     assert "accepted_by=" not in narrows("check")
+
+
+def test_an_empty_narrows_toml_is_not_taken_for_no_invariants(narrows, invariants):
+    invariants("")
+    assert "If none are meant, write `invariants = []`." in narrows("check", fails=True)
+
+
+def test_a_person_is_added_with_an_address_or_not_at_all(narrows):
+    adding = ("user", "add", "desk", "--role=operator", "--email")
+    assert "not an e-mail address" in narrows(*adding, "desk", fails=True)
+    narrows(*adding, "desk@example.com")
+    assert named("desk").email == "desk@example.com"
+    assert "goes nowhere" in narrows("user", "email", "desk", "")

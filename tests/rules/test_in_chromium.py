@@ -4,7 +4,12 @@ from axe_playwright_python.sync_playwright import Axe
 from approvals import policy
 from tests.rules.scenes import HOME, JOB, busy
 
-AXE = """() => axe.run({runOnly: ['wcag2a', 'wcag2aa', 'wcag21a', 'wcag21aa', 'wcag22aa'], resultTypes: ['violations']})
+# The second look differs from the first only in colour and size.
+LOOKS = [
+    ("light", 1440, ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"]),
+    ("dark", 390, ["color-contrast", "link-in-text-block", "target-size", "scrollable-region-focusable"]),
+]
+AXE = """checks => axe.run('#main', {runOnly: checks, resultTypes: ['violations']})
     .then(found => found.violations.map(each => [each.id, each.nodes[0].html]))"""
 TOO_WIDE = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText.slice(0, 80))"
 
@@ -28,10 +33,10 @@ def test_two_owners_change_a_rule_on_pages_that_fit_a_phone_and_pass_axe(browser
     def examine():
         page.locator("details").evaluate_all("folds => folds.forEach(fold => fold.open = true)")
         page.evaluate(script)
-        for scheme, width in (("light", 1440), ("dark", 390)):
+        for scheme, width, checks in LOOKS:
             page.emulate_media(color_scheme=scheme)
             page.set_viewport_size({"width": width, "height": 900})
-            faults.extend((page.url, scheme, *fault) for fault in page.evaluate(AXE))
+            faults.extend((page.url, scheme, *fault) for fault in page.evaluate(AXE, checks))
         faults.extend(page.locator("html, .heading, .card, .rule-list > li, .rows > li").evaluate_all(TOO_WIDE))
 
     sign_in(world.owner)

@@ -1,5 +1,7 @@
 """Reading rules and deciding on a change, over HTTP."""
 
+from datetime import timedelta
+
 import pytest
 from django.db import connection
 from django.test import Client
@@ -10,6 +12,7 @@ from approvals.models import Rulebook
 from approvals.rules import Rules
 from audit import clock
 from principals import actions as accounts
+from principals.deputies import name_deputy
 from runs.models import Call, Job
 from tests.pages.reading import Page, everything_stored
 from tests.rules.scenes import HOME, JOB, LARGE, billing, busy, propose, refunds, routine
@@ -168,3 +171,18 @@ def test_the_history_is_paged(world):
     client = world.browser(world.auditor)
     assert Page(client.get(HOME)).find("a", href="?before=3#history")
     assert Page(client.get(HOME, {"before": 3})).rows() == [f"{HOME}versions/2/", f"{HOME}versions/1/"]
+
+
+def test_an_owner_and_their_deputies_count_as_one(world):
+    period = clock.now(), clock.now() + timedelta(days=1)
+    for deputy in ("operator", "second"):
+        name_deputy(world.owner, deputy, *period)
+    pairs = [(world.owner, world.operator), (world.operator, world.owner), (world.operator, world.second)]
+    for proposer, confirmer in pairs:
+        address, client = f"{HOME}versions/{propose(world, LARGE, by=proposer).version}/", world.browser(confirmer)
+        assert "needs you" not in Page(client.get("/rules/"))
+        assert "another owner must confirm it: co-owner." in Page(client.get(address))
+        assert client.post(address, {"action": "confirm"}).status_code == 403
+
+    name_deputy(world.co_owner, "second", *period)
+    assert "Version 3 in force" in Page(client.post(address, {"action": "confirm"}, follow=True))

@@ -88,7 +88,10 @@ def test_a_comparison_that_could_mean_something_else_is_refused(name, operator, 
 
 def test_a_file_reads_back_as_it_was_written_and_a_rule_can_be_added_at_its_end():
     standing = SMALL | {"total": {"parameter": "cents", "most": "0.10"}, "expires": "2030-01-31T18:00:00.123456Z"}
-    content = Rules(rules=[LARGE | {"approvers": ["é"], "when": 'args.a == "\\n"\n|| true'}], standing=[standing])
+    content = Rules(
+        rules=[LARGE | {"approvers": ["é\U0001f469\u200d\U0001f52c"], "when": 'args.a == "\\n"\n|| true'}],
+        standing=[standing],
+    )
     saved = rule_files.written("billing", 3, content)
     assert (read(saved).based_on, read(saved).content) == (3, content)
     assert len(read(saved + '[[rules]]\nname = "more"\nforbid = true').rules) == 2
@@ -104,6 +107,7 @@ def test_spelling_a_standing_rule_another_way_does_not_start_its_count_again():
     [
         ("", "job: Field required. Start from the file"),
         (HEAD + "[[rule]]\nname = 'a'", "Did you mean rules?"),
+        (HEAD + "[[rules]]\nname = 'a\u200b'\nforbid = true", "an invisible character"),
         (HEAD + "[rules]\nname = 'a'", "Begin each with [[rules]]"),
         (HEAD + "[[rules]]\nname = 'a'\napproval = 2", "[[rules]] number 1 ('a'): approval: Extra"),
         (HEAD + "[[rules]]\nname = 'a'\napprovers = 'x, y'", 'Write it as ["first", "second"]'),

@@ -93,7 +93,6 @@ class MatchingForm(forms.Form):
             for fault in error.errors():
                 key, told = str(next(iter(fault["loc"]), "")), rule_files.complaint(fault)
                 if (field := self.field_of.get(key, key)) not in had_errors and (key or not had_errors):
-                    told = "It cannot hold invisible characters" if fault["type"] == "string_pattern_mismatch" else told
                     self.add_error(field, f"{told[0].upper()}{told[1:]}.")
         return given
 

@@ -13,8 +13,7 @@ from console.pages.rules import drafts, states
 from console.pages.visits import Visit, page
 from engine.actions import governing
 from narrows.problems import Invalid, Problem
-from principals.queries import holders, self_approval
-from principals.roles import Right, Role
+from principals.roles import Right
 
 
 @page(posts=True)
@@ -61,7 +60,6 @@ def _context(visit: Visit, book: Rulebook) -> dict[str, object]:
         "may_change": visit.rights.may(Right.GOVERN, job),
         "has_draft": drafts.kept(visit, job) is not None,
         "is_mine": book.proposed_by_id == visit.account.pk,
-        "self_approval": self_approval(),
-        "others": holders(Role.OWNER, job).exclude(pk=book.proposed_by_id)[:10],
+        "confirmers": rulebooks.confirmers(book) if is_waiting else [],
         "reason": visit.typed("reason"),
     }
