@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 
-from django.db.models import CharField, Exists, F, OuterRef, Q, QuerySet, Value
-from django.db.models.functions import Cast, Concat, Replace, Substr
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from approvals.measures.periods import Period
 from approvals.models import Escalation, Request, Vote
 from approvals.states import Decision, EscalationKind, RequestState
-from audit.models import Event
 from principals.roles import Rights
 from runs.models import Run
 from runs.queries import seen_by
@@ -80,7 +78,7 @@ def conditions() -> Mapping[Cohort, Q]:
     revoked = Q(Exists(Request.objects.filter(REVOKED_BY_A_PERSON, run=OuterRef("pk"))))
     reviewed = Q(Exists(votes)) | revoked
     attended = reviewed | WORK_WAS_ANSWERED | Q(Exists(escalations.filter(ANSWERED_BY_A_PERSON)))
-    interrupted = Q(Exists(Event.objects.filter(chain=_chain(), kind__in=["lease.lost", "call.unknown"])))
+    interrupted = Q(interrupted=True)
     needed_a_person = Q(state=RunState.CANCELLED) | Q(Exists(escalations.filter(kind__in=_ABOUT_AN_INTERRUPTION)))
     recovered, helped = interrupted & ~needed_a_person, interrupted & needed_a_person
     verified, costed = Q(state=RunState.VERIFIED), Q(cost_micro_usd__isnull=False)
@@ -116,10 +114,3 @@ def conditions() -> Mapping[Cohort, Q]:
 
 def _visible(rights: Rights, job: str) -> QuerySet[Run]:
     return Run.objects.filter(seen_by(rights), Q(job=job) if job else Q())
-
-
-def _chain() -> Concat:
-    """The name of the outer run's chain. SQLite stores an id without its hyphens."""
-    digits = Replace(Cast(OuterRef("pk"), CharField()), Value("-"))
-    groups = [Substr(digits, start, length) for start, length in ((1, 8), (9, 4), (13, 4), (17, 4), (21, 12))]
-    return Concat(*[part for group in groups for part in (Value("-"), group)][1:])

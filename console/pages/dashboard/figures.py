@@ -77,7 +77,7 @@ FIGURES = (
         "recovery",
         "Recovery after interruption",
         "Recovered",
-        "Runs that lost a worker or a write's outcome, and went on with no person.",
+        "Runs that lost a worker or a write's outcome, and went on unaided.",
         ratios.RECOVERY,
         units.SHARE,
         "columns",
@@ -89,7 +89,7 @@ FIGURES = (
             Cohort.RECOVERED_VERIFIED: "then verified",
             Cohort.RECOVERED_OTHERWISE: "ended otherwise",
             Cohort.HELPED: "needed a person",
-            Cohort.HELPED_VERIFIED: "verified with help",
+            Cohort.HELPED_VERIFIED: "of those verified",
         },
     ),
     Figure(
@@ -135,7 +135,7 @@ FIGURES = (
         units.COUNT,
         "columns",
         Cohort.ATTENDED,
-        "decided",
+        "decisions",
         "ended",
         "No run ended",
         {
@@ -168,7 +168,7 @@ FIGURES = (
         "cost",
         "Cost per verified outcome",
         "Cost",
-        "All reported cost, failures included. Runs that reported none are left out.",
+        "Only among runs that reported a cost. What failures cost is included.",
         ratios.COST,
         units.MONEY,
         "columns",
@@ -187,7 +187,8 @@ def read(figure: Figure, tally: Tally, choice: Choice) -> Reading:
     if counts_runs:
         over = _counted(figure.runs, figure.over, tally, choice)
     elif tally[figure.runs] or figure.ratio is not ratios.COST:
-        over = Term(figure.unit.write(ratio.numerator(tally)), figure.over, "")
+        number = figure.unit.write(ratio.numerator(tally))
+        over = Term(number, figure.over.removesuffix("s") if number == "1" else figure.over, "")
     else:
         over = Term("No cost", "reported", "")
     under = _counted(ratio.under, figure.under, tally, choice)

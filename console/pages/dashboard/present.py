@@ -8,7 +8,7 @@ from approvals import freezes, queries
 from approvals.measures import cohorts
 from console.pages.visits import Visit
 from runs.queries import Fleet, fleet
-from runs.states import Wait
+from runs.states import MOVING
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Present:
 def of(visit: Visit, job: str) -> Present:
     rights, in_job = visit.rights, Q(run__job=job) if job else Q()
     runs = cohorts.unfinished(rights, job).aggregate(
-        unfinished=Count("pk"), to_accept=Count("pk", filter=Q(waiting_for=Wait.ACCEPTANCE))
+        unfinished=Count("pk"), to_accept=Count("pk", filter=Q(state__in=MOVING) & ~Q(acceptor=""))
     )
     frozen = freezes.active(rights).filter(Q(job__in=["", job]) if job else Q())
     return Present(

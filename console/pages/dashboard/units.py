@@ -21,7 +21,7 @@ class Unit:
 def percent(share: float) -> str:
     if 0 < share < 0.01:
         return "<1%"
-    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+    return ">99%" if 0.99 < share < 1 else f"{int(share * 100 + 0.5)}%"
 
 
 def number(value: float) -> str:
@@ -41,7 +41,9 @@ def duration(microseconds: float) -> str:
 def dollars(micro_usd: float) -> str:
     if 0 < micro_usd < 100:
         return "<$0.0001"
-    return f"${micro_usd / 1e6:.4f}".rstrip("0") if 0 < micro_usd < 10_000 else f"${micro_usd / 1e6:,.2f}"
+    if 0 < micro_usd < 10_000:
+        return f"${micro_usd / 1e6:.4f}".rstrip("0")
+    return f"${(micro_usd + 5_000) // 10_000 / 100:,.2f}"
 
 
 def dates(period: Period) -> str:
