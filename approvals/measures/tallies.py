@@ -21,7 +21,7 @@ from runs.models import Run
 class Amount(StrEnum):
     """What is summed over runs, where a cohort counts them. Times are in microseconds."""
 
-    VOTES = "votes_cast"
+    VOTES = "votes"
     REVOKES = "revokes"
     RESOLUTIONS = "resolutions"
     ACCEPTANCES = "acceptances"
@@ -87,7 +87,7 @@ def _grouped(
 ) -> Iterator[tuple[int, str, Tally]]:
     # Edges worked out here, and not by the database, follow daylight saving in the same way on both.
     place = Case(*(When(Q(**{f"{through}finished_at__lt": span.end}), then=at) for at, span in enumerate(spans)))
-    named = {str(key): aggregate for key, aggregate in aggregates.items()}
+    named = {f"total_{key}": aggregate for key, aggregate in aggregates.items()}
     grouped = rows.annotate(span=place).values("span", f"{through}job").annotate(**named).order_by()
     for span, job, *sums in grouped.values_list("span", f"{through}job", *named):
         yield span, job, Counter(dict(zip(aggregates, map(_whole, sums), strict=True)))
