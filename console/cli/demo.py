@@ -31,7 +31,8 @@ _FIRST_REQUESTS_SECONDS = 60
     show_default=True,
     help="How many the catalog review has to propose.",
 )
-def demo(port: int, prometheus: str | None, checkout_port: int | None, corrections: int) -> None:
+@click.option("--no-history", is_flag=True, help="Add no sample runs for the dashboard.")
+def demo(port: int, prometheus: str | None, checkout_port: int | None, corrections: int, no_history: bool) -> None:
     """Serve the console with the example jobs and their sample services, in a store of its own."""
     from console.cli import processes
 
@@ -46,7 +47,7 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None, correctio
         _claim(home, stack)
         startup.open_store()
         _import_examples()
-        from console.demo import accounts
+        from console.demo import accounts, history
         from console.demo.page import Page
         from console.demo.samples import Samples
         from console.demo.supply import Supply
@@ -70,6 +71,8 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None, correctio
         quick = samples.scenes.keys() - {"catalog_review"}
         while not supply.has_requests(quick) and time.monotonic() < deadline:
             time.sleep(0.2)
+        if not no_history:
+            stack.enter_context(history.growing())
         people = "\n".join(f"  {name:<11}{does}" for name, (_, does) in accounts.PEOPLE.items())
         click.echo(
             f"\nNarrows is at {address}\n\n"

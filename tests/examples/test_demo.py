@@ -22,7 +22,7 @@ JOBS = ["catalog_review", "incident_response", "legal_aid_intake", "sales_follow
 class Demo:
     def __init__(self, install, *flags, **env):
         self.install = install
-        self.process = install.spawn("demo", "--port", install.port, "--corrections", 3, *flags, **env)
+        self.process = install.spawn("demo", "--port", install.port, "--corrections", 3, "--no-history", *flags, **env)
         self.process.says("Stop with Ctrl-C.")
         self.password = re.search(r"with the password (\S+)", self.process.output)[1]
         self.page = re.search(r"that was sent: (\S+)", self.process.output)[1]

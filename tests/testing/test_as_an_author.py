@@ -50,7 +50,7 @@ def test_the_manuals_samples_pass_and_leave_no_trace_of_an_install(project, tmp_
         NARROWS_BROKER_URL="not a broker",
         DJANGO_SETTINGS_MODULE="another_project.settings",
     )
-    assert " 5 passed in " in output, output
+    assert " 6 passed in " in output, output
     assert [*home.iterdir(), *scratch.iterdir()] == []
 
 
