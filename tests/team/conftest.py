@@ -16,9 +16,7 @@ def office(world, settings):
 
 
 @pytest.fixture
-def mail_server(monkeypatch):
-    # apprise loads every trusted certificate for each mail, TLS or not, which would take most of these tests' time.
-    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
+def mail_server():
     with closing(MailServer()) as server:
         yield server
 
@@ -30,8 +28,10 @@ def receiver():
 
 
 @pytest.fixture
-def mail(office, mail_server):
+def mail(office, mail_server, monkeypatch):
     """A mail server that is a channel for every job."""
+    # apprise loads every trusted certificate for each mail, TLS or not, which would take most of these tests' time.
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
     office.channel("email", mail_server.address)
     return mail_server
 
