@@ -131,7 +131,7 @@ def test_a_failed_read_back_lets_the_rest_go_on_and_then_stops_the_job(world, sh
 
 @pytest.mark.parametrize("lookup", [False, True])
 def test_a_target_that_is_down_does_not_put_every_item_in_doubt(world, lookup):
-    shop = Shop(30)
+    shop = Shop(MOST_IN_DOUBT + 2)
     shop.before = {sku: OSError() for sku in shop.prices}
     world.vote(run := world.start(catalog_job(shop, lookup=lookup)))
     world.work()
