@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 
 from approvals.measures.periods import Period
 from approvals.models import Escalation, Request, Vote
@@ -113,4 +113,6 @@ def conditions() -> Mapping[Cohort, Q]:
 
 
 def _visible(rights: Rights, job: str) -> QuerySet[Run]:
-    return Run.objects.filter(seen_by(rights), Q(job=job) if job else Q())
+    wanted = seen_by(rights) & (Q(job=job) if job else Q())
+    # Inside a CASE it can use no index. SQLite would take the job's over the end's, and read the job's whole history.
+    return Run.objects.filter(Case(When(wanted, then=True), default=False)) if wanted else Run.objects.all()

@@ -114,7 +114,7 @@ def test_a_poll_adds_nothing_up_until_a_run_ends(world, paid):
 @pytest.mark.embedded
 def test_older_history_costs_the_page_nothing_and_the_periods_runs_cost_a_poll_nothing(world, paid):
     """In steps of SQLite's virtual machine, which do not depend on the host."""
-    viewers = [world.browser(account) for account in (world.auditor, world.account("one", Role.OWNER, jobs=["pays"]))]
+    viewers = [world.browser(account) for account in (world.auditor, world.account("one", Role.AUDITOR, jobs=["pays"]))]
 
     def steps(client, *, polling):
         ticks, version = [], client.get("/dashboard/")[VERSION_HEADER]
