@@ -12,7 +12,7 @@ from django.db.models import Case, Count, Exists, F, OuterRef, Q, QuerySet, Subq
 
 from approvals.models import Exclusion, Request, Vote
 from approvals.states import RequestState
-from narrows import codec
+from narrows import NotApplied, Stale, codec
 from runs.models import Call, Step
 from runs.states import CallState, ReadBack, StepKind
 
@@ -131,7 +131,7 @@ def coverage(run_id: UUID) -> Coverage | None:
     reported = Step.objects.filter(run=run_id, kind=StepKind.COVERAGE).select_related("payload").order_by("id").last()
     report = codec.loads(reported.payload.text)["result"] if reported else {}
     standing = Request.objects.filter(call=OuterRef("pk"), state__in=[RequestState.GRANTED, RequestState.USED])
-    counted = Call.objects.filter(run=run_id).aggregate(
+    counted = _unsuperseded(run_id).aggregate(
         batched=Count("batch"),
         proposed=Count("id"),
         approved=Count("id", filter=Q(Exists(standing))),
@@ -145,5 +145,12 @@ def coverage(run_id: UUID) -> Coverage | None:
 
 def unapplied(run_id: UUID, most: int) -> list[tuple[str, str, int]]:
     """The state and reason of a run's writes that have not been applied, with how many share them. Commonest first."""
-    rest = Call.objects.filter(run=run_id).exclude(state=CallState.APPLIED)
+    rest = _unsuperseded(run_id).exclude(state=CallState.APPLIED)
     return list(rest.values_list("state", "reason").annotate(count=Count("id")).order_by("-count", "reason")[:most])
+
+
+def _unsuperseded(run_id: UUID) -> QuerySet[Call]:
+    """A run's calls, less the items that went stale or changed nothing and that a later batch proposed afresh."""
+    same = Call.objects.filter(run=run_id, tool=OuterRef("tool"), target=OuterRef("target"))
+    afresh = Exists(same.filter(batch__gt=OuterRef("batch")))
+    return Call.objects.filter(~Q(error__in=[Stale.__name__, NotApplied.__name__]) | ~afresh, run=run_id)

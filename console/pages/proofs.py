@@ -66,7 +66,7 @@ def verified(run: Run) -> Proof:
     if run.state == RunState.ACCEPTED:
         return Proof(tones.RUNS[run.state], f"A person's judgement, and no check. {run.reason}", run.finished_at)
     if run.acceptor and run.state in MOVING:
-        return Proof(tones.TO_ACCEPT, f"This job has no check. {run.acceptor} is asked to accept its work.")
+        return Proof(tones.TO_ACCEPT, f"This job has no check. Its work is with {run.acceptor}, to accept.")
     if run.acceptor and run.state == RunState.DECLINED:
         return Proof(tones.inactive("Not accepted", "stop"), "This job has no check, and its work was rejected.")
     if run.is_final:

@@ -60,7 +60,9 @@ class Row:
 
     @property
     def changes(self) -> list[comparing.Row]:
-        return [row for row in comparing.of_dry_run(self.item.proposal.preview) if not row.same]
+        """If its dry run changes nothing, that is what it shows."""
+        rows = comparing.of_dry_run(self.item.proposal.preview)
+        return [row for row in rows if not row.same] or rows
 
     @property
     def has_hidden(self) -> bool:

@@ -2,10 +2,10 @@ import pytest
 
 from console.pages import roster
 from engine.faults import Point
-from narrows import batch, job, tool
+from narrows import Stale, batch, job, tool
 from tests.pages.reading import Page, everything_stored
 from tests.pages.scenes import MARKUP, TAIL, address
-from tests.support.shop import Shop, catalog_job
+from tests.support.shop import Shop, catalog_job, price_tool
 
 SKUS = list(Shop(6).prices)
 
@@ -211,8 +211,22 @@ def test_the_run_shows_coverage_and_its_timeline_tells_of_the_batch_and_not_of_e
         "in its words: No supplier.gift",
         "5 of 6 writes approved. By operator.",
         "Proposed a batch of 6",
-        "Approved, leaving out 1",
+        "All but 1 of the items approved by operator",
     ):
         assert words in page
     assert ("Applied set_price" in page, page.rows()) == (False, [address(asked)])
     assert "Applied set_price" in Page(me.client.get(address(asked.run), {"all": 1}))
+
+
+def test_an_item_that_went_stale_and_was_proposed_afresh_is_not_left_unresolved(world, shop):
+    set_price = price_tool(shop, on_change="raise")
+
+    @job(tools=[set_price])
+    def persistent():
+        while isinstance(batch([set_price.prepare(SKUS[0], 120)])[0], Stale):
+            pass
+
+    run = world.start(persistent)
+    shop.prices[SKUS[0]] = 105
+    page = Page(world.browser(world.auditor).get(address(world.approve(world.approve(run)))))
+    assert ("Approved1of 1 proposed" in page, "Unresolved0" in page) == (True, True)

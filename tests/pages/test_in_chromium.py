@@ -240,7 +240,7 @@ def test_four_hundred_items_less_a_group_and_three_rows_take_eight_clicks(visit,
     grow_batch(batch, range(2, 400))
     page = visit("/", java_script_enabled=scripts)
     page.get_by_role("link", name=batch.summary).click()
-    button(page, "Leave out group g7").click()
+    button(page, "Leave out group g17").click()
     page.locator("#pick-1").click()
     page.locator("#pick-2").click()
     expect(button(page, "Approve 388 of 400 writes")).to_be_attached()
@@ -251,7 +251,7 @@ def test_four_hundred_items_less_a_group_and_three_rows_take_eight_clicks(visit,
     button(page, "Confirm 387 of 400 writes").click()
     expect(page.get_by_role("list", name="Progress")).to_contain_text("Approved 387")
     left_out = batch.items.filter(state="denied").values_list("place", flat=True)
-    assert set(left_out) == {1, 2, 50, *range(7, 400, 40)}
+    assert set(left_out) == {1, 2, 50, *range(17, 400, 40)}
 
 
 def test_a_choice_that_was_not_saved_says_so_and_stops_the_vote_behind_it(visit, world):
@@ -346,9 +346,8 @@ def test_every_page_fits_a_phone_and_passes_axe_in_light_and_dark(visit, world):
             faults.extend((name, scheme, each["id"], each["nodes"][0]["html"]) for each in page.evaluate(run, tags))
         # A row clips what overflows it, so the page's own width would not show that.
         too_wide = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).map(each => each.innerText)"
-        found = page.locator(
-            "html, .heading, .facts > div, .entries > li, .rows > li, .lines > li, .well"
-        ).evaluate_all(too_wide)
+        clipping = page.locator("html, .heading, .facts > div, :is(.entries, .rows, .lines) > li, .well")
+        found = clipping.evaluate_all(too_wide)
         faults.extend((name, "too wide", text[:80]) for text in found)
 
     for name, path in paths.items():
