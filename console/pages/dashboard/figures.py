@@ -57,7 +57,7 @@ FIGURES = (
         "completion",
         "Verified completion rate",
         "Verified",
-        "Runs whose independent check held. Accepted and unverified runs do not count as verified.",
+        "Runs whose independent check held. Acceptance does not count.",
         ratios.COMPLETION,
         units.SHARE,
         "line",

@@ -55,7 +55,7 @@ def counted_runs(visit: Visit) -> HttpResponse:
     def context() -> dict[str, object]:
         runs = ended.filter(cohorts.conditions()[cohort])
         latest = Request.objects.filter(run=OuterRef("pk"), place=None).order_by("-created_at")
-        listed = runs.select_related("started_by").defer("input", "result")
+        listed = runs.defer("input", "result")
         listed = listed.annotate(headline=Subquery(latest.values(shown=Coalesce("grant__summary", "summary"))[:1]))
         rows, following = paging.page(listed, PAGE, visit.asked("cursor"))
         return {
