@@ -194,10 +194,11 @@ def unaccepted_runs(rights: Rights) -> QuerySet[Run]:
 
 
 def theirs_to_accept(rights: Rights) -> Q:
-    asked = unaccepted_runs(rights).filter(on_jobs(rights, Right.STEER)).values_list("job", "acceptor").distinct()
+    # Every poll asks this. Filtered by job, SQLite would read those jobs' whole history.
+    asked = Run.objects.filter(state__in=MOVING).exclude(acceptor="").values_list("job", "acceptor").distinct()
     theirs = Q(pk__in=[])
     for job, name in asked:
-        if acceptors(name, job).filter(pk=rights.account_id).exists():
+        if rights.may(Right.STEER, job) and acceptors(name, job).filter(pk=rights.account_id).exists():
             theirs |= Q(job=job, acceptor=name)
     return theirs
 
