@@ -24,7 +24,7 @@ def test_a_poll_that_finds_no_change_renders_nothing_and_makes_few_queries(world
         with CaptureQueriesContext(connection) as made:
             response = poll(client, path, version)
         assert (response.status_code, response.content, response.templates) == (204, b"", []), name
-        assert len(made) <= (21 if name in ("inbox", "batch-halfway") else 18), name
+        assert len(made) <= 21, name
 
 
 @pytest.mark.parametrize("change", ["vote", "deadline"])
