@@ -67,7 +67,7 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None, correctio
         stack.enter_context(supply.running())
 
         deadline = time.monotonic() + _FIRST_REQUESTS_SECONDS
-        # The catalog's batch takes some seconds more, and turns up in the inbox by itself.
+        # The catalog's batch takes longer, and turns up in the inbox by itself.
         quick = samples.scenes.keys() - {"catalog_review"}
         while not supply.has_requests(quick) and time.monotonic() < deadline:
             time.sleep(0.2)

@@ -18,7 +18,7 @@ from narrows import codec
 from narrows.codec import Json
 from narrows.problems import Problem
 from principals.models import Account
-from runs.models import Run
+from runs.models import Call, Run
 from runs.states import Wait
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ class Page:
                 (case_id, case, questions.get(case_id))
                 for case_id, case in _newest(list(samples.office.snapshot().cases.items()))
             ],
-            "products": list(shop.products.items())[:_SHOWN],
+            "products": [(handle, shop.products[handle]) for handle in _under_review() if handle in shop.products],
             "product_count": len(shop.products),
             "correction_count": len(shop.corrections),
             "corrections": _newest(list(shop.corrections.values())),
@@ -104,6 +104,13 @@ def _waiting(job: str, parameter: str) -> dict[str, Run]:
     """The job's runs that wait for a signal, by their input."""
     runs = Run.objects.filter(job=job, finished_at=None, waiting_for=Wait.SIGNAL)
     return {codec.loads(run.input)[parameter]: run for run in runs}
+
+
+def _under_review() -> list[str]:
+    """The first products in the newest catalog review, since a change to any other would show nothing."""
+    newest = Run.objects.filter(job="catalog_review", batches__isnull=False).order_by("-created_at").values("id")[:1]
+    targets = Call.objects.filter(run__in=newest).order_by("position").values_list("target", flat=True)[:50]
+    return [target.removeprefix("product/") for target in dict.fromkeys(targets)][:_SHOWN]
 
 
 def _returned(run: Run | None) -> dict[str, object] | None:

@@ -70,7 +70,7 @@ def live_products() -> dict[str, Product]:
     group=lambda column: KINDS[column],
     retry=Idempotent(),
 )
-def correct(handle: str, variant: str, column: Column, before: str, after: str, staff_edits: int) -> int:
+def correct_product(handle: str, variant: str, column: Column, before: str, after: str, staff_edits: int) -> int:
     """Change one value of one product in the shop."""
     change = {"handle": handle, "variant": variant, "column": column, "after": after}
     answer = shop.post(
@@ -84,12 +84,14 @@ def correct(handle: str, variant: str, column: Column, before: str, after: str, 
     return int(answer.raise_for_status().json()["number"])
 
 
-@correct.preview
+@correct_product.preview
 def what_changes(column: str, before: str, after: str) -> Preview:
     return Preview(before={column: before}, after={column: after})
 
 
-@correct.watch(on_change="raise")  # Asking again would not do: the right correction may now be another, or none.
+@correct_product.watch(
+    on_change="raise"
+)  # Asking again would not do: the right correction may now be another, or none.
 def standing(handle: str, variant: str, column: str) -> dict[str, object]:
     answer = shop.get(f"/products/{quote(handle, safe='')}")
     if answer.status_code == 404:
@@ -98,18 +100,18 @@ def standing(handle: str, variant: str, column: str) -> dict[str, object]:
     return {column: product["rows"].get(variant, {}).get(column), "staff edits": product["staff_edits"]}
 
 
-@correct.lookup
+@correct_product.lookup
 def by_key() -> int | None:
     answer = shop.get(f"/corrections/{current_call().key}")
     return None if answer.status_code == 404 else int(answer.raise_for_status().json()["number"])
 
 
-@correct.read_back
+@correct_product.read_back
 def is_in_the_shop(handle: str, variant: str, column: str, after: str) -> bool:
     return standing(handle, variant, column)[column] == after
 
 
-@job(tools=[exported_rows, supplier_offers, live_products, correct], owner="merchandising")
+@job(tools=[exported_rows, supplier_offers, live_products, correct_product], owner="merchandising")
 def catalog_review(products: FileName = "products.csv", supplier: FileName = "supplier.csv") -> Report:
     """Check a product export against the supplier's list, and correct the shop."""
     rows, offers = exported_rows(products), supplier_offers(supplier)
@@ -175,7 +177,7 @@ def fix(finding: Finding, live: dict[str, Product]) -> Prepared[int]:
     evidence: dict[str, object] = {f"The supplier's {row.sku}": finding.offer}
     if finding.offer is None:
         evidence = {"With its spaces shown": re.sub(r"\s", "·", before)}
-    explained = correct.because(finding.why, evidence=evidence)
+    explained = correct_product.because(finding.why, evidence=evidence)
     return explained.prepare(row.handle, row.variant, column, before, finding.after or "", edits)
 
 

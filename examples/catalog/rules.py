@@ -80,10 +80,10 @@ def _compare(row: Row, offer: Offer) -> Iterator[Finding]:
         if not theirs or (ours and not ours / 2 <= theirs <= ours * 2):
             yield Finding(row, "price", f"The supplier's {offer.price} is too far from {row.price} to be trusted.")
         else:
-            yield Finding(row, "price", "The price is the supplier's retail price.", offer.price, offer)
+            yield Finding(row, "price", "It differs from the supplier's retail price.", offer.price, offer)
 
     if offer.grams not in ("", "0", row.grams):
-        yield Finding(row, "grams", "Shipping is charged by the supplier's weight.", offer.grams, offer)
+        yield Finding(row, "grams", "It differs from the supplier's weight.", offer.grams, offer)
 
     if is_gtin(row.barcode):
         if is_gtin(offer.barcode) and int(offer.barcode) != int(row.barcode):
