@@ -18,6 +18,10 @@ from tests.support.world import World
 
 PRODUCTION = settings.PROFILE == "production"
 _STORES = {"db", "transactional_db", "install"}
+# What these add to other tests is a sample service or a browser, neither of which depends on the store.
+_ONE_PROFILE_IS_ENOUGH = ("tests/examples", "tests/pages/test_in_chromium.py", "tests/team/test_in_chromium.py")
+# So that no worker is left alone with one of them at the end.
+_SLOWEST_FIRST = ("tests/model", "tests/processes", "tests/examples", "tests/testing")
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -38,10 +42,11 @@ def pytest_collection_modifyitems(config, items):
     def wanted(item):
         if item.get_closest_marker("production"):
             return PRODUCTION
-        return not PRODUCTION or (_STORES & set(item.fixturenames) and not item.get_closest_marker("embedded"))
+        repeats = _STORES & set(item.fixturenames) and not item.get_closest_marker("embedded")
+        return not PRODUCTION or (repeats and not item.nodeid.startswith(_ONE_PROFILE_IS_ENOUGH))
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
-    items[:] = filter(wanted, items)
+    items[:] = sorted(filter(wanted, items), key=lambda item: not item.nodeid.startswith(_SLOWEST_FIRST))
 
 
 @pytest.hookimpl(wrapper=True)
