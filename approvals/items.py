@@ -10,9 +10,9 @@ from uuid import UUID
 
 from django.db.models import Case, Count, Exists, F, OuterRef, Q, QuerySet, Subquery, TextField, UUIDField, Value, When
 
-from approvals.models import Exclusion, Request, Vote
+from approvals.models import Exclusion, Request
 from approvals.states import RequestState
-from narrows import NotApplied, Stale, codec
+from narrows import Denied, NotApplied, Stale, codec
 from runs.models import Call, Step
 from runs.states import CallState, ReadBack, StepKind
 
@@ -72,7 +72,7 @@ def listed(batch: Request, now: datetime) -> list[Listed]:
 
 def mentioning(batch: Request, text: str) -> set[UUID]:
     found = Q()
-    for field in ("summary", "group", "call__target", "call__arguments"):
+    for field in ("summary", "group", "call__tool", "call__target", "call__arguments"):
         found |= Q(**{f"{field}__icontains": text})
     return set(batch.items.filter(found).values_list("id", flat=True))
 
@@ -88,20 +88,31 @@ def in_full(ids: Collection[UUID]) -> dict[UUID, Request]:
     return {item.id: item for item in found.filter(pk__in=ids)}
 
 
-def left_out_by(votes: Collection[Vote]) -> dict[UUID, list[str]]:
-    """For each item that these votes leave out, whose they are."""
-    names, found = {vote.pk: vote.voter.username for vote in votes}, defaultdict(list)
-    for item, vote in Exclusion.objects.filter(vote__in=names).order_by("vote").values_list("item", "vote"):
-        found[item].append(names[vote])
+def left_out_by(batch: Request) -> dict[UUID, list[str]]:
+    """For each item that a vote leaves out, whose it is."""
+    found = defaultdict(list)
+    exclusions = Exclusion.objects.filter(vote__request=batch).order_by("vote")
+    for item, name in exclusions.values_list("item", "vote__voter__username"):
+        found[item].append(name)
     return dict(found)
 
 
-def left_out_before(batch: Request) -> set[UUID]:
-    """The items that an approver left out of an earlier request, which then ended without a grant."""
-    if batch.follows_id is None:
-        return set()
-    before = Exclusion.objects.filter(item__call=OuterRef("call"), item__number__lt=OuterRef("number"))
-    return set(batch.items.filter(Exists(before)).values_list("id", flat=True))
+def refused_before(batch: Request) -> dict[UUID, str]:
+    """The items that were denied or left out earlier in the run, and that the job proposes again, with why."""
+    denied = Call.objects.filter(run=batch.run_id, error=Denied.__name__).order_by("position")
+    rows = denied.values_list("tool", "given_digest", "position", "reason")
+    earlier = {(tool, digest): (position, reason) for tool, digest, position, reason in reversed(list(rows))}
+    found = {}
+    for item, tool, digest, position in batch.items.values_list("id", "call__tool", "call__given_digest", "place"):
+        if (refusal := earlier.get((tool, digest))) and position is not None and refusal[0] < position:
+            found[item] = refusal[1]
+    return found
+
+
+def destructive_tools(batch: Request) -> list[tuple[str, int]]:
+    """Each with its number of items."""
+    found = batch.items.filter(call__kind="destructive")
+    return list(found.values_list("call__tool").annotate(Count("id")).order_by("call__tool"))
 
 
 def sent_before(batch: Request) -> int:

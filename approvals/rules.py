@@ -20,7 +20,7 @@ _VISIBLE = r"^(?:[^\p{C}]|[\u200c\u200d])*$"
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=150, pattern=_VISIBLE)]
 Pattern = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
-Seconds = Annotated[int, Field(strict=True, ge=1)]
+Seconds = Annotated[int, Field(strict=True, ge=1, le=7 * 86_400)]
 
 MOST_RULES = 200
 

@@ -111,9 +111,11 @@ class _Round:
         in_doubt = self._count_in_doubt()
         # Those in flight come first: settling them is what makes room for the rest.
         rows = sorted(workable.values_list("id", "state", "tool"), key=lambda row: row[1] == CallState.WAITING)
+        granted = set(turn.run.requests.filter(state=RequestState.GRANTED).values_list("call", flat=True))
         for call_id, state, tool in rows:
+            held = tool in held_tools and call_id in granted
             stopping = not turn.running or turn.site.closing.is_set()
-            if state == CallState.WAITING and (stopping or in_doubt >= MOST_IN_DOUBT or tool in held_tools):
+            if state == CallState.WAITING and (stopping or in_doubt >= MOST_IN_DOUBT or held):
                 continue
             call = Call.objects.select_related("applied_attempt").get(pk=call_id)
             try:

@@ -211,7 +211,10 @@ def _grant(
             assign_perm(role.value, account, job)
         if not jobs:
             GlobalRole.objects.get_or_create(account=account, role=role)
-    account.groups.add(*(Group.objects.get_or_create(name=_checked(name))[0] for name in groups))
+    if joined := set(groups) - set(account.groups.values_list("name", flat=True)):
+        # Its votes were cast for other seats. Void, they can be cast again for these.
+        _void_votes(account)
+        account.groups.add(*(Group.objects.get_or_create(name=_checked(name))[0] for name in joined))
     chain.record("account.granted", account.username, **_holdings(roles, jobs, groups))
     _end_self_approval_in_company(chain)
 

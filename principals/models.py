@@ -19,7 +19,7 @@ class Account(AbstractBaseUser, PermissionsMixin):
     is_agent = models.BooleanField(default=False)
     is_active = models.BooleanField(default=True)
     standing = models.PositiveIntegerField(default=0)
-    """Raised when it loses the right to vote or a group. A vote counts only while this is unchanged."""
+    """Raised when it loses the right to vote, or its groups change. A vote counts only while this is unchanged."""
 
     USERNAME_FIELD = "username"
 

@@ -18,7 +18,6 @@ from narrows import codec
 from narrows.codec import Arguments, Json
 from narrows.errors import Denied, Returned
 from principals.models import Account
-from runs.actions import calls
 from runs.changes import Change
 
 _ROWS_AT_A_TIME = 500
@@ -82,11 +81,8 @@ def cast(change: Change, request: Request, voter: Account, ballot: Ballot, *, se
 
 
 def grant(change: Change, request: Request, final: FinalCall, votes: Sequence[Vote]) -> None:
-    for vote in votes if request.is_batch else ():
-        left_out = requests.live_items(request).filter(exclusions__vote=vote)
-        why = f"Left out by {vote.voter.username}{f': {vote.reason}' if vote.reason else '.'}"
-        calls.end_all(change, requests.calls_of(left_out), Denied(why))
-        requests.move_items(change, left_out, RequestState.DENIED, why)
+    if request.is_batch:
+        requests.drop_excluded(change, request)
     valid_for = min(filter(None, [request.longest_validity, *(vote.valid_for for vote in votes)]))
     _grant(change, request, final, valid_for, Grant(), approvers=[vote.voter.username for vote in votes])
 

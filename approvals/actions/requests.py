@@ -14,7 +14,7 @@ from approvals.requirement import Requirement
 from approvals.states import LIVE, REQUEST_MOVES, EscalationKind, RequestState
 from narrows import codec
 from narrows.codec import Json
-from narrows.errors import Refused, Revoked, Stale
+from narrows.errors import Denied, Refused, Revoked, Stale
 from narrows.terms import OnChange
 from runs.actions import calls
 from runs.changes import Change
@@ -80,6 +80,7 @@ def expire(change: Change, request: Request) -> None:
     reason = "The grant was not used in time." if unused else "Nobody decided in time."
     known = [reason, *([change.run.reason] if unused and change.run.reason else []), "The write has not run."]
     if (call := request.call) is None:
+        drop_excluded(change, request)
         calls_of(live_items(request)).update(expiries=F("expiries") + 1)
     else:
         call.expiries += 1
@@ -88,6 +89,15 @@ def expire(change: Change, request: Request) -> None:
     if call and call.expiries > 1 and not call.batch_id:
         summary = f"The request to run {call.tool} has expired {call.expiries} times."
         escalations.open_escalation(change, EscalationKind.EXPIRY, summary, known, call=call)
+
+
+def drop_excluded(change: Change, batch: Request) -> None:
+    """Ends the items that anyone left out. That is a no, which needs no quorum and outlasts its voter's standing."""
+    for vote in batch.votes.select_related("voter").order_by("id"):
+        left_out = live_items(batch).filter(exclusions__vote=vote)
+        why = f"Left out by {vote.voter.username}{f': {vote.reason}' if vote.reason else '.'}"
+        calls.end_all(change, calls_of(left_out), Denied(why))
+        move_items(change, left_out, RequestState.DENIED, why)
 
 
 def make_stale(change: Change, request: Request, why: str, changes: list[Difference]) -> None:

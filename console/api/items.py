@@ -22,6 +22,7 @@ class ItemOut(BaseModel):
     digest: str
     state: ItemState
     reason: str
+    refused_before: str | None
     tool: str
     summary: str
     group: str
@@ -33,7 +34,7 @@ class ItemOut(BaseModel):
     explanation: str
 
     @classmethod
-    def of(cls, item: Request) -> Self:
+    def of(cls, item: Request, refused_before: str | None) -> Self:
         proposal = item.proposal
         return cls(
             id=item.id,
@@ -41,6 +42,7 @@ class ItemOut(BaseModel):
             digest=item.digest,
             state=vars(item)["item_state"],
             reason=item.reason or (item.call.reason if item.call else ""),
+            refused_before=refused_before,
             evidence=proposal.basis.evidence,
             explanation=proposal.basis.explanation,
             **{
@@ -64,6 +66,8 @@ def list_items(
     filters = {
         name: value for name, value in (("item_state", state), ("group", group), ("place__gte", cursor)) if value
     }
-    found = items.of(queries.visible_request(rights(request), request_id), clock.now()).filter(**filters)
-    rows = list(found.select_related("call")[: limit + 1])
-    return Page[ItemOut](items=[*map(ItemOut.of, rows[:limit])], next=str(rows[limit].place) if rows[limit:] else None)
+    batch = queries.visible_request(rights(request), request_id)
+    rows = list(items.of(batch, clock.now()).filter(**filters).select_related("call")[: limit + 1])
+    refused = items.refused_before(batch)
+    listed = [ItemOut.of(item, refused.get(item.id)) for item in rows[:limit]]
+    return Page[ItemOut](items=listed, next=str(rows[limit].place) if rows[limit:] else None)

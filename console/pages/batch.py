@@ -33,7 +33,7 @@ def show(visit: Visit, batch: Request) -> HttpResponse:
 
 def _posted(visit: Visit, batch: Request, posted: QueryDict) -> HttpResponse:
     tally, picks = seats.tally(batch), Picks(visit, batch)
-    roster, review, problem = _roster(visit, batch, tally), None, None
+    roster, review, problem = _roster(visit, batch), None, None
     try:
         if posted.get("action") == "revoke":
             return _revoke(visit, batch)
@@ -93,8 +93,8 @@ def _revoke(visit: Visit, batch: Request) -> HttpResponse:
     return visits.go(visit.http, visit.http.path)
 
 
-def _roster(visit: Visit, batch: Request, tally: seats.Tally) -> Roster:
-    return Roster(visit, batch, items.left_out_by(tally.counting))
+def _roster(visit: Visit, batch: Request) -> Roster:
+    return Roster(visit, batch, items.left_out_by(batch))
 
 
 def _page(
@@ -114,16 +114,19 @@ def _page(
             problem = unreadable
 
     def context() -> dict[str, object]:
-        roster, seat = _roster(visit, batch, tally), seats.seat(visit, batch, tally)
+        roster, seat = _roster(visit, batch), seats.seat(visit, batch, tally)
         may_pick = seat.may_refuse and not seat.why_not
+        refused = items.refused_before(batch)
         if may_pick:
-            before = items.left_out_before(batch) if mine is None else set()
+            before = refused if mine is None else {}
             chosen = mine or {at for at, each in enumerate(roster.listed) if each.id in before}
             roster.mine = chosen & roster.open
         groups, states = roster.groups(), roster.states
         return {
             **cards.around(visit, batch, tally, seat),
-            **roster.page(),
+            **roster.page(refused),
+            "refused_before": len(refused),
+            "destructive": items.destructive_tools(batch),
             "status": tones.REQUESTS[batch.state_at(visit.now)],
             "may_pick": may_pick and not review,
             "token": picks.token(roster.mine),

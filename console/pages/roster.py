@@ -1,6 +1,7 @@
 """A batch's items as a list: its groups, its filters and one page of rows."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from uuid import UUID
@@ -48,6 +49,8 @@ class Row:
     mine: bool
     left_out_by: list[str]
     why: str
+    refused: str
+    """Why someone refused the same call earlier in the run."""
     was: str
     """Why its earlier request did not run it."""
     came_back_in: UUID | None
@@ -127,13 +130,13 @@ class Roster:
             return self._searched
         return [at for at, shown in zip(self._searched, self._shown_as(self._searched), strict=True) if shown == show]
 
-    def page(self) -> dict[str, object]:
+    def page(self, refused: Mapping[UUID, str]) -> dict[str, object]:
         found = self.matching()
         last = max(1, -(-len(found) // PAGE))
         number = min(self._visit.page_number, last)
         shown = found[(number - 1) * PAGE : number * PAGE]
         return {
-            "rows": self._rows(shown),
+            "rows": self._rows(shown, refused),
             "found": len(found),
             "found_included": len(self.included.intersection(found)),
             "found_mine": len((self.mine - self.by_others).intersection(found)),
@@ -160,7 +163,7 @@ class Roster:
             _INCLUDED if at in included else _LEFT_OUT if at in self.open else self.listed[at].state for at in indexes
         ]
 
-    def _rows(self, shown: list[int]) -> list[Row]:
+    def _rows(self, shown: list[int], refused: Mapping[UUID, str]) -> list[Row]:
         whole = items.in_full([self.listed[at].id for at in shown])
         rows = []
         for at in shown:
@@ -175,6 +178,7 @@ class Roster:
                     mine=at in self.mine,
                     left_out_by=self._theirs[item.id] if at in self.by_others else [],
                     why=why,
+                    refused=refused.get(item.id, ""),
                     was=vars(item)["was"] or "",
                     came_back_in=vars(item)["came_back_in"],
                 )

@@ -18,7 +18,7 @@ def of(catalog: Catalog, request: Request, ballot: Ballot, earlier: Sequence[Vot
     if ballot.valid_for is not None and not 1 <= ballot.valid_for <= longest:
         raise Invalid("not_narrower", f"valid_for must be from 1 to {longest} seconds.", field="valid_for")
     if request.is_batch:
-        return _of_batch(request, ballot, earlier)
+        return _of_batch(request, ballot)
     if ballot.exclude:
         raise Invalid("invalid_vote", "Only a batch has items to exclude.", field="exclude")
     try:
@@ -31,12 +31,12 @@ def of(catalog: Catalog, request: Request, ballot: Ballot, earlier: Sequence[Vot
     return _narrowed(catalog, request, arguments)
 
 
-def _of_batch(request: Request, ballot: Ballot, earlier: Sequence[Vote]) -> FinalCall:
+def _of_batch(request: Request, ballot: Ballot) -> FinalCall:
     if ballot.narrow:
         raise Invalid("not_narrower", "A batch is narrowed by excluding items.", field="narrow")
     if strangers := ballot.exclude - set(request.items.values_list("id", flat=True)):
         raise Invalid("not_narrower", f"{min(strangers)} is not an item of this batch.", field="exclude")
-    left_out = ballot.exclude.union(Exclusion.objects.filter(vote__in=earlier).values_list("item", flat=True))
+    left_out = ballot.exclude.union(Exclusion.objects.filter(vote__request=request).values_list("item", flat=True))
     kept = set(requests.live_items(request).values_list("id", flat=True)) - left_out
     if not kept:
         raise Invalid("not_narrower", "That would leave no item. To allow nothing, deny the request.", field="exclude")

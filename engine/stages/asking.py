@@ -120,8 +120,8 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     rules, subject = policy.in_force(turn.run.job_id), policy.subject_of(proposal)
     if (required := rules.require(subject)).forbidden:
         return refuse(turn, call, Denied(required.forbidden))
-    # A write that was once in doubt is not routine.
-    standing = None if sent else policy.granting(rules, subject, clock.now())
+    # Whatever is asked again is not routine, and people may already have narrowed it.
+    standing = None if previous else policy.granting(rules, subject, clock.now())
     request = Request(call=call, number=previous.number + 1 if previous else 1, judged_under=rules.stamp)
     if call.batch_id and not standing:
         request.place, request.group = call.position, proposal.group

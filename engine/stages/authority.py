@@ -90,7 +90,7 @@ def _check_votes(cleared: Cleared, request: Request, decided: Request, votes: li
     )
     if request.is_item:
         among = sealed is not None and request.digest in batches.members(decided.id, sealed.digest)
-        intact = intact and among and not request.exclusions.filter(vote__in=votes).exists()
+        intact = intact and among and not request.exclusions.exists()
     if not intact:
         raise Objection(_ALTERED, "escalate")
 

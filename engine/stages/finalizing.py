@@ -15,7 +15,7 @@ from narrows.codec import Arguments, Json
 from runs.actions import calls
 from runs.actions.leases import Stop
 from runs.models import Call, Target
-from runs.states import Wait
+from runs.states import UNSETTLED, CallState, Wait
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ def finalize(turn: Turn, call: Call, request: Request, tool: AnyWrite) -> Cleare
 
     target = Target.objects.filter(name=proposal.target).first() or Target(name=proposal.target)
     require_free(target, call, request)
+    _require_its_turn(call, request)
     asking.hold_until_retry(call, request.grant.start_by)
     hooks = Hooks(tool, call.key, turn.is_cancelled)
     try:
@@ -69,6 +70,15 @@ def require_free(target: Target, call: Call, request: Request) -> None:
     if target.holder_id not in (None, call.id):
         reason = f"Approved, and waiting for another write to {target.name} to be settled."
         raise Suspend(Stop(Wait.TARGET, reason, request.grant.start_by, target=target.name))
+
+
+def _require_its_turn(call: Call, request: Request) -> None:
+    """Items on one target keep the job's order, whatever holds the earlier one up."""
+    if call.batch_id and call.state == CallState.WAITING:
+        on_target = Call.objects.filter(target=call.target, batch=call.batch_id, position__lt=call.position)
+        if any(state in UNSETTLED for state in on_target.values_list("state", flat=True)):
+            reason = f"Approved, and waiting for the batch's earlier write to {call.target}."
+            raise Suspend(Stop(Wait.TARGET, reason, request.grant.start_by))
 
 
 def postpone(turn: Turn, call: Call, error: HookFailed) -> Woken:

@@ -5,20 +5,19 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('runs', '0001_initial'),
+        ("runs", "0001_initial"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='run',
-            name='interrupted',
+            model_name="run",
+            name="interrupted",
             field=models.BooleanField(default=False),
         ),
         migrations.AddIndex(
-            model_name='run',
-            index=models.Index(fields=['finished_at'], name='run_ended'),
+            model_name="run",
+            index=models.Index(fields=["finished_at"], name="run_ended"),
         ),
     ]

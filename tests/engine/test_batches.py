@@ -12,8 +12,10 @@ from engine.actions import deciding, steering
 from engine.actions.resolving import resolve
 from engine.batching import MOST_IN_DOUBT
 from engine.faults import Point
-from narrows import Denied, NotApplied, batch, codec, job, limits, sleep
+from narrows import Denied, NotApplied, batch, codec, job, limits, sleep, tool
 from narrows.problems import Conflict, Invalid, NotFound
+from principals import actions as accounts
+from principals.roles import Role
 from runs.actions import leases
 from runs.models import Run
 from tests.support.shop import Shop, catalog_job, price_tool
@@ -299,3 +301,73 @@ def test_a_turn_that_outlasts_a_lease_with_no_keeper_still_sends_every_item_once
     monkeypatch.setattr(leases, "time", SimpleNamespace(monotonic=lambda: passed[-1]))
     world.at(Point.AFTER_READ_BACK, lambda: passed.append(60))
     assert (outcomes(world, world.approve(run)), world.events(run).count("call.claimed")) == (["applied"] * 4, 4)
+
+
+@pytest.mark.parametrize("hold", ["a failed watch", "a changed fact"])
+def test_items_on_one_target_keep_their_order_whatever_holds_the_first_up(world, hold):
+    ran, trouble = [], []
+
+    @tool.write(target="table")
+    def apply(action: str):
+        ran.append(action)
+
+    @apply.watch
+    def _(action):
+        if action == "back up" and trouble:
+            return 1 / 0 if trouble.pop() == "a failed watch" else trouble.append(hold) or "changed"
+        return "as it was"
+
+    @job(tools=[apply])
+    def retiring():
+        batch([apply.prepare("back up"), apply.prepare("drop")])
+
+    run = world.start(retiring)
+    trouble.append(hold)
+    run = world.approve(run)
+    if not run.is_final:
+        assert ran == []
+        world.approve(run)
+    assert ran == ["back up", "drop"]
+
+
+@pytest.mark.parametrize("then", ["its vote is voided", "the request expires"])
+def test_an_item_that_was_left_out_stays_out(world, shop, then):
+    third = world.account("third", Role.OPERATOR)
+    world.rules("reprice", {"approvals": 2})
+    run = world.start(catalog_job(shop))
+    world.vote(run, exclude=ids(world.pending(run), B), reason="Legal hold.")
+    accounts.set_active("command:test", world.operator, False) if "voided" in then else world.skip(DAY)
+    world.settle()
+    world.vote(run, by=third)
+    world.approve(run, by=world.second)
+    assert (shop.writes, run.calls.get(position=1).reason) == ([A, C, D], "Left out by operator: Legal hold.")
+
+
+def test_an_item_that_is_proposed_again_shows_its_refusal_and_starts_as_left_out(world, shop):
+    set_price = price_tool(shop)
+
+    @job(tools=[set_price])
+    def insisting():
+        batch([set_price.prepare(A, 120), set_price.prepare(B, 120)])
+        batch([set_price.prepare(B, 120), set_price.prepare(C, 120)])
+
+    run = world.start(insisting)
+    again = world.pending(world.approve(run, exclude=ids(world.pending(run), B), reason="Legal hold."))
+    listed = world.api(world.second).get(f"/api/v1/requests/{again.id}/items").json()["items"]
+    assert [item["refused_before"] for item in listed] == ["Left out by operator: Legal hold.", None]
+    page = world.browser(world.second).get(f"/requests/{again.id}/").text
+    assert ("Legal hold." in page, "1 of 2 included" in page) == (True, True)
+
+
+def test_the_page_shows_an_argument_that_the_dry_run_leaves_out_and_counts_what_is_destructive(world):
+    @tool.destructive(target="list/{name}")
+    def purge(name: str, notify: str): ...
+
+    purge.preview(lambda: {"before": {"size": 9}, "after": {"size": 0}})
+
+    @job(tools=[purge])
+    def purging():
+        batch([purge.prepare("old", notify="EVERY_CUSTOMER")])
+
+    page = world.browser(world.operator).get(f"/requests/{world.pending(world.start(purging)).id}/").text
+    assert ("EVERY_CUSTOMER" in page, "Cannot be undone" in page) == (True, True)

@@ -134,3 +134,12 @@ def test_racing_approvals_still_give_the_intersection(world, psp):
         assert race(*votes, seed=seed) == [True, True]
         world.settle()
         assert (psp.refunded(f"p{seed}"), world.fresh(request).grant.summary) == (100, f"Refund 100 cents of p{seed}")
+
+
+def test_someone_who_joins_a_group_after_voting_votes_again_to_fill_its_seat(world, psp):
+    world.account("treasurer", Role.OPERATOR, groups=["finance"])
+    world.rules(JOB, {"approvals": 2, "groups": ["finance"]})
+    world.vote(run := world.start(refund_job(psp)))
+    world.vote(run, by=world.second)
+    accounts.grant(ACTOR, world.second, [], groups=["finance"])
+    assert world.approve(run, by=world.second).state == "verified"

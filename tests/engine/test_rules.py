@@ -9,7 +9,7 @@ from approvals.models import Request
 from approvals.rules import Rules
 from audit import clock
 from audit.queries import events
-from engine.actions import governing
+from engine.actions import freezing, governing
 from engine.actions.starting import start
 from engine.faults import Point
 from narrows import DefinitionError, Idempotent, codec
@@ -231,3 +231,23 @@ def test_racing_claims_cannot_overdraw_a_standing_rule(world, psp):
     race(*[lambda run=run: world.worker.advance(run.id) for run in runs], seed=1)
     world.settle()
     assert (len(psp.sends), sorted(map(world.state, runs))) == (3, ["verified"] * 3 + ["waiting"] * 3)
+
+
+@pytest.mark.parametrize("first_by", ["a person", "the rule"])
+def test_what_is_asked_again_goes_to_people_whatever_standing_rule_there_is(world, psp, first_by):
+    def freeze_and_lift():
+        freezing.lift(world.owner, freezing.freeze(world.owner, world.catalog, "Incident.").pk)
+
+    world.at(Point.BEFORE_CLAIM, freeze_and_lift)
+    if first_by == "a person":
+        world.vote(run := world.start(refund_job(psp)), narrow={"cents": 5})
+    world.rules(JOB, standing=[routine()])
+    run = world.start(refund_job(psp)) if first_by == "the rule" else run
+    world.settle()
+    assert (world.pending(run).number, psp.sends) == (2, [])
+
+
+@pytest.mark.parametrize("time", ["decide_within", "start_within"])
+def test_a_time_too_long_to_reckon_with_is_refused(time):
+    with pytest.raises(ValueError, match="604800"):
+        Rules(rules=[{"name": "slow", time: 999_999_999_999}])

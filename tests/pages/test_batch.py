@@ -154,13 +154,13 @@ def test_a_changed_item_says_why_and_the_two_requests_link_to_each_other(world, 
     )
 
 
-def test_a_batch_that_expired_starts_from_what_its_approver_had_left_out(world, shop):
+def test_a_batch_that_expired_comes_back_without_what_its_approver_had_left_out(world, shop):
     world.rules("reprice", {"approvals": 2})
     asked = world.pending(world.start(catalog_job(shop)))
     world.vote(asked, exclude=frozenset([asked.items.earliest("place").id]))
     world.skip(86_400)
     world.settle()
-    assert "Approve 5 of 6" in Reviewer(world, world.pending(asked.run), world.second).page
+    assert "Approve all 5 writes" in Reviewer(world, world.pending(asked.run), world.second).page
 
 
 def test_a_revoke_reports_what_it_stopped_and_what_had_started(world, shop, asked, me):
