@@ -101,6 +101,11 @@ def confirmers(book: Rulebook) -> list[Account]:
     return sorted(others + [book.proposed_by] * self_approval(), key=lambda account: account.username)
 
 
+def theirs_to_confirm(rights: Rights) -> list[Rulebook]:
+    waiting = _books().filter(on_jobs(rights, Right.GOVERN), state=RulebookState.PROPOSED).order_by("proposed_at")
+    return [book for book in waiting if any(account.pk == rights.account_id for account in confirmers(book))]
+
+
 def uses(current: Shelf, now: datetime) -> list[Use]:
     if not (rules := current.content.standing):
         return []

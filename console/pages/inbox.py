@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.db.models import Case, Count, Q, QuerySet, When
 from django.http import HttpResponse
 
-from approvals import guidance, queries
+from approvals import guidance, queries, rulebooks
 from approvals.models import Escalation, Request
 from approvals.proposal import Proposal
 from console.pages import frame
@@ -63,10 +63,12 @@ def inbox(visit: Visit) -> HttpResponse:
     asking = [] if show in ("escalations", "work") else list(requests.order_by("decide_by", "id")[window])
     stuck = [] if show in ("requests", "work") else list(escalations.order_by("created_at", "id")[window])
     work = work.filter(my_work, Q(job=job) if job else Q()).defer("input", "result")
-    ready = [] if show in ("requests", "escalations") else list(work.order_by("returned_at", "id")[window])
     filled = queries.seats_filled(asking)
+    changes = [] if show or job or number > 1 else rulebooks.theirs_to_confirm(rights)
 
     def context() -> dict[str, object]:
+        # A poll knows of a change in this from the tabs' counts.
+        ready = [] if show in ("requests", "escalations") else list(work.order_by("returned_at", "id")[window])
         return {
             "tabs": tabs,
             "jobs": jobs,
@@ -74,13 +76,14 @@ def inbox(visit: Visit) -> HttpResponse:
             "show": show,
             "requests": [(each, _subject(each), filled[each.id]) for each in asking[:PAGE]],
             "work": ready[:PAGE],
+            "changes": changes,
             "escalations": [(each, guidance.guidance(each.kind).title) for each in stuck[:PAGE]],
             "others": tabs[-1].count,
             "previous": number - 1,
             "following": number + 1 if max(len(asking), len(stuck), len(ready)) > PAGE else None,
         }
 
-    watched = [tabs, jobs, [(row.id, row.requires, filled[row.id]) for row in asking], [*stuck, *ready]]
+    watched = [tabs, jobs, [(row.id, row.requires, filled[row.id]) for row in asking], [*stuck, *changes]]
     return frame.show(visit, "inbox.html", "inbox", context, watched=watched, waiting=counts[""].total())
 
 
