@@ -90,9 +90,11 @@ def is_within(final: Arguments, proposed: Arguments, scopes: Mapping[str, Scope]
         return False
     choices = {name: final[name] for name in changed(proposed, final)}
     try:
-        return canonical(narrow(proposed, scopes, choices)) == canonical(final)
+        allowed = narrow(proposed, scopes, choices)
     except NotNarrower:
         return False
+    # The order of a list of exclusions means nothing: two approvers can add the same items in different orders.
+    return all(scopes[name].rule == "superset" for name in changed(allowed, final))
 
 
 def _choose(scope: Scope, proposed: Json, choice: Json) -> Json:

@@ -16,7 +16,7 @@ from audit import clock
 from engine.actions import final_calls, inputs
 from engine.catalog import Catalog
 from engine.nudging import nudge
-from narrows import codec
+from narrows import codec, scope
 from narrows.problems import Conflict, Forbidden, Invalid
 from principals.models import Account
 from principals.queries import rights_of
@@ -34,7 +34,8 @@ class Revocation:
 
 def review(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot) -> FinalCall:
     """What an approval would grant, with its new preview. It changes nothing."""
-    request, ballot = _admit(account, request_id), _checked(ballot)
+    request = _admit(account, request_id)
+    ballot = _checked(ballot, request)
     if not _is_open(request, ballot, clock.now()):
         raise _closed(request, ballot, clock.now())
     return final_calls.of(catalog, request, ballot, _earlier(request))
@@ -42,9 +43,9 @@ def review(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot)
 
 def vote(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot) -> None:
     """The same person's same vote again does nothing."""
-    ballot, approves = _checked(ballot), ballot.decision is Decision.APPROVE
+    request = _admit(account, request_id)
+    ballot, approves = _checked(ballot, request), ballot.decision is Decision.APPROVE
     while True:
-        request = _admit(account, request_id)
         # Hooks reach outside, so they run before the transaction, and only for a vote that can still count.
         earlier = _earlier(request)
         counts = approves and _is_open(request, ballot, clock.now()) and not _own_vote(account, request)
@@ -135,11 +136,15 @@ def _own_vote(account: Account, request: Request) -> Vote | None:
     return request.votes.filter(voter=account, standing=F("voter__standing")).order_by("id").last()
 
 
-def _checked(ballot: Ballot) -> Ballot:
+def _checked(ballot: Ballot, request: Request) -> Ballot:
     approves = ballot.decision is Decision.APPROVE
     if not approves and (ballot.narrow or ballot.exclude or ballot.valid_for is not None):
         raise Invalid("invalid_vote", "Only an approval can narrow a request or shorten its validity.")
     inputs.data(ballot.narrow, "narrow")
+    if request.proposal.sent_before:
+        # It is pinned as it was sent, so an approver may repeat the narrowing that it already has.
+        differing = scope.changed(request.proposal.arguments, ballot.narrow)
+        ballot = replace(ballot, narrow={name: ballot.narrow[name] for name in differing})
     return replace(ballot, reason=inputs.reason(ballot.reason, required=not approves))
 
 

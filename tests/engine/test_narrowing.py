@@ -7,7 +7,7 @@ import pytest
 from pydantic import AfterValidator, Field
 
 from approvals.models import Grant, Request, Vote
-from narrows import Lower, Subset, codec, job, tool
+from narrows import Lower, Subset, Superset, codec, job, tool
 from narrows.problems import Invalid
 from tests.support.payments import refund_job
 from tests.support.scopes import SCOPES, reshaping_job
@@ -90,6 +90,12 @@ def test_a_narrowing_whose_preview_fails_is_not_approved(world):
     with pytest.raises(Invalid, match="ZeroDivisionError"):
         world.vote(run, narrow={"amount": 0})
     assert not world.pending(run).votes.exists()
+
+
+def test_a_set_of_exclusions_can_gain_an_item_that_sorts_first(world):
+    ran = []
+    world.approve(world.start(one_write(Annotated[set[str], Superset()], {"m"}, ran)), narrow={"amount": ["m", "a"]})
+    assert ran == [{"a", "m"}]
 
 
 def _widen_grant(request):

@@ -67,6 +67,7 @@ def test_its_key_is_never_sent_with_other_arguments_and_every_later_request_says
     assert (world.pending(run).number, world.pending(run).proposal.sent_before) == (3, True)
     with pytest.raises(Invalid, match="is pinned"):
         world.vote(run, narrow={"cents": 100})
+    assert world.approve(run, narrow={"cents": 1000}).state == "verified"
 
 
 def test_the_owner_is_warned_while_it_may_be_on_its_way_and_shown_what_the_target_holds(world, psp):

@@ -129,7 +129,7 @@ def test_a_visitor_changes_a_fact_and_gets_a_new_draft(demo, operator):
 
 
 def test_a_visitor_changes_a_price_and_that_product_is_proposed_afresh(demo, operator):
-    first = once_all_wait(operator)["catalog_review"]
+    first = until(lambda: waiting(operator).get("catalog_review"), "the catalog's batch")
     items = operator.items(f"requests/{first['id']}/items")
     price = next(item["arguments"] for item in items if item["arguments"]["column"] == "price")
     form = {"variant": price["variant"], "price": f"{float(price['after']) + 1:.2f}"}

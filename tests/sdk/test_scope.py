@@ -41,7 +41,7 @@ def test_the_order_is_reflexive_antisymmetric_and_transitive(first, second):
     a, b = narrow(PROPOSED, SCOPES, first), narrow(PROPOSED, SCOPES, second)
     assert is_within(a, a, SCOPES)
     if is_within(a, b, SCOPES) and is_within(b, a, SCOPES):
-        assert canonical(a) == canonical(b)
+        assert canonical(a | {"spare": sorted(a["spare"])}) == canonical(b | {"spare": sorted(b["spare"])})
     for name, choice in second.items():
         try:
             twice = narrow(a, SCOPES, {name: choice})
@@ -126,5 +126,5 @@ def test_an_intersection_has_no_order_and_is_the_widest_call_within_every_vote(v
     assert all(is_within(final, allowed, SCOPES) for allowed in each)
     for name, choice in rival.items():
         other = final | {name: narrow(PROPOSED, SCOPES, {name: choice})[name]}
-        if name != "spare" and all(is_within(other, allowed, SCOPES) for allowed in each):
+        if all(is_within(other, allowed, SCOPES) for allowed in each):
             assert is_within(other, final, SCOPES)
