@@ -33,7 +33,7 @@ def in_flight_of(rights: Rights, several: Sequence[Freeze]) -> dict[int, list[Ca
     keys = {freeze.pk: codec.loads(freeze.in_flight) for freeze in several}
     found = Call.objects.filter(seen_by(rights, "run__"), pk__in={key for each in keys.values() for key in each})
     found = found.select_related("run", "applied_attempt").defer("arguments", "grounds", "run__input", "run__result")
-    calls = {call.key: call for call in found}
+    calls = {str(call.id): call for call in found}
     return {number: [calls[key] for key in each if key in calls] for number, each in keys.items()}
 
 
@@ -42,7 +42,7 @@ def latest_number() -> int:
     return number
 
 
-def bearing_on(job: str, tool: str, *, after: int) -> list[Freeze]:
+def bearing_on(jobs: Sequence[str], tool: str, *, after: int) -> list[Freeze]:
     """The freezes of this write that are still on, or that began after the one with this number. Newest first."""
-    covering = Freeze.objects.filter(job__in=["", job], tool__in=["", tool])
+    covering = Freeze.objects.filter(job__in=["", *jobs], tool__in=["", tool])
     return list(covering.filter(Q(lifted_at=None) | Q(id__gt=after)).order_by("-id"))

@@ -151,6 +151,21 @@ _GUIDANCE = {
         "Read the code after the last recorded step. Restart the worker too: the stuck thread runs on.",
         (_RETRY, _STOP),
     ),
+    EscalationKind.BUDGET: Guidance(
+        "This run has spent its budget",
+        "Whether it is close to its end, or going round in circles.",
+        "Read its latest steps, and what it says remains, on the run's page.",
+        (
+            Way(Choice.EXTEND, "Extend the budget", "This run goes on from where it stopped. Other runs get no more."),
+            _STOP,
+        ),
+    ),
+    EscalationKind.MODEL: Guidance(
+        "No model gives a usable reply",
+        "Whether the providers will recover, or the models are set up wrongly.",
+        "Check each model's name, its key in the workers' environment, and its provider's status.",
+        (Way(Choice.RETRY, "Try again", "The models are asked again, in order. No reply is bought twice."), _STOP),
+    ),
 }
 
 

@@ -12,6 +12,7 @@ from approvals.requirement import Requirement
 from approvals.rules import Rules
 from approvals.states import EscalationState, RequestState, RulebookState
 from principals.models import Account
+from runs.budgets import Measure
 from runs.models import Call, Job, Run
 
 
@@ -201,6 +202,8 @@ class Findings(Stored, frozen=True):
     known: list[str] = []
     changes: list[Difference] = []
     has_lookup: bool = False
+    extension: dict[Measure, int] = {}
+    """For a spent budget: what it becomes unless the owner says otherwise."""
 
 
 class Escalation(models.Model):

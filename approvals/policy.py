@@ -20,7 +20,8 @@ from principals.roles import Role
 
 def subject_of(proposal: Proposal, arguments: Arguments | None = None) -> Subject:
     chosen = proposal.arguments if arguments is None else arguments
-    return Subject(proposal.job, proposal.tool, proposal.kind, proposal.target, chosen)
+    root, *children = proposal.path
+    return Subject(root, proposal.tool, proposal.kind, proposal.target, chosen, tuple(children))
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,11 @@ class Policy:
         return live if all_hold(Role.OWNER, subject.job, [self.book.proposed_by_id]) else []
 
 
-def in_force(job: str) -> Policy:
-    book = Rulebook.objects.filter(job=job, state=RulebookState.ACTIVE).first()
-    return Policy([*invariants.in_force(), *(book.content.rules if book else ())], book)
+def in_force(job: str, *children: str) -> Policy:
+    """Every job on a call's path can make it stricter. Only the root's standing rules can grant it."""
+    books = Rulebook.objects.filter(job__in=[job, *children], state=RulebookState.ACTIVE).order_by("job")
+    rules = [*invariants.in_force(), *(rule for book in books for rule in book.content.rules)]
+    return Policy(rules, next((book for book in books if book.job_id == job), None))
 
 
 def granting(rules: Policy, subject: Subject, now: datetime) -> StandingRule | None:

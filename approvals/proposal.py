@@ -32,6 +32,16 @@ class Exhibit(Stored, frozen=True):
     """The read tool that returned it. None if the job only stated it."""
     arguments: Json = None
     read_at: datetime | None = None
+    role: Literal["instruction", "policy", "runbook", "evidence", "code"] = "evidence"
+    """What it was to a model. Code is what the model itself wrote."""
+    given_at: datetime | None = None
+    """When the job gave it to a model."""
+    task: str = ""
+    """The model's task that it belongs to."""
+    earlier: "Exhibit | None" = None
+    """What the model saw, where reading it again for this request gave something else."""
+    imported: bool = False
+    """It came in a continuation, so nothing on this install has read it."""
 
 
 class Pin(Stored, frozen=True):
@@ -49,6 +59,12 @@ class Basis(Stored, frozen=True):
     """The agent's own words. Nothing has checked them."""
     evidence: list[Exhibit] = []
     unchanged: list[Pin] = []
+    model: str = ""
+    """The model that chose the call, if one did."""
+    fresh_for: float | None = None
+    """Evidence that is older is read again before it goes into a request."""
+    imported: bool = False
+    """The call came in a continuation."""
 
 
 class DryRun(Stored, frozen=True):
@@ -71,6 +87,8 @@ class Proposal(Stored, frozen=True):
     nonce: str
     """Gives each request its own digest, which cannot be guessed from its arguments."""
     job: str
+    above: list[str] = []
+    """The jobs that it is a child of, from the root down."""
     call: str
     tool: str
     kind: Kind
@@ -99,3 +117,7 @@ class Proposal(Stored, frozen=True):
     group: str = ""
     """Among a batch's items."""
     items: Items | None = None
+
+    @property
+    def path(self) -> list[str]:
+        return [*self.above, self.job]

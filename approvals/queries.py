@@ -175,7 +175,7 @@ def theirs_to_decide(rights: Rights) -> Q:
     voter = Voter(rights.name, frozenset(filter(None, joined)))
     seatless = [text for text, required in requirements.items() if required.missing([voter]) == required.seats]
     approved = _standing_approvals().filter(request=OuterRef("pk"), voter=rights.account_id)
-    votes = on_jobs(rights, Right.VOTE, "run__job") & ~Q(requires__in=seatless) & ~Q(Exists(approved))
+    votes = on_jobs(rights, Right.VOTE, "run__root_job") & ~Q(requires__in=seatless) & ~Q(Exists(approved))
     own = Q(run__started_by=rights.account_id) | Q(run__on_behalf_of=rights.account_id, run__on_behalf_of__isnull=False)
     return votes & (~own | _SELF_APPROVAL)
 
@@ -186,7 +186,7 @@ def unresolved_escalations(rights: Rights) -> QuerySet[Escalation]:
 
 def theirs_to_resolve(rights: Rights) -> Q:
     """Whoever it is addressed to: a question must not be lost because its addressee is away."""
-    return on_jobs(rights, Right.RESOLVE, "run__job")
+    return on_jobs(rights, Right.RESOLVE, "run__root_job")
 
 
 def unaccepted_runs(rights: Rights) -> QuerySet[Run]:
@@ -195,11 +195,11 @@ def unaccepted_runs(rights: Rights) -> QuerySet[Run]:
 
 def theirs_to_accept(rights: Rights) -> Q:
     # Every poll asks this. Filtered by job, SQLite would read those jobs' whole history.
-    asked = Run.objects.filter(state__in=MOVING).exclude(acceptor="").values_list("job", "acceptor").distinct()
+    asked = Run.objects.filter(state__in=MOVING).exclude(acceptor="").values_list("root_job", "acceptor").distinct()
     theirs = Q(pk__in=[])
     for job, name in asked:
         if rights.may(Right.STEER, job) and acceptors(name, job).filter(pk=rights.account_id).exists():
-            theirs |= Q(job=job, acceptor=name)
+            theirs |= Q(root_job=job, acceptor=name)
     return theirs
 
 
@@ -215,7 +215,7 @@ def is_initiator(account_id: int, run: Run) -> bool:
 
 def require_vote(rights: Rights, run: Run) -> None:
     """Raises Forbidden, with the reason, unless this account has a vote on the run's requests."""
-    require(rights, Right.VOTE, run.job_id)
+    require(rights, Right.VOTE, run.root_job_id)
     if is_initiator(rights.account_id, run) and not self_approval():
         raise Forbidden("own_run", "This run was started by you or on your behalf, so another operator must decide.")
 

@@ -35,7 +35,7 @@ def missing(required: Requirement, accounts: list[Account]) -> int:
 
 def eligible(run: Run, required: Requirement) -> list[Account]:
     """Everyone who has a vote on a request of this run with this requirement."""
-    operators = holders(Role.OPERATOR, run.job_id)
+    operators = holders(Role.OPERATOR, run.root_job_id)
     if required.pools or required.groups:
         operators = operators.prefetch_related("groups")
     admitted = [account for account in operators if required.admits(voter(account, required))]

@@ -38,6 +38,8 @@ class Subject:
     kind: str
     target: str
     arguments: Arguments
+    children: tuple[str, ...] = ()
+    """The jobs below `job` that the call came through."""
 
 
 class _Matcher(BaseModel, frozen=True, extra="forbid"):
@@ -105,7 +107,7 @@ class Invariant(Rule, frozen=True):
     job: Pattern = "*"
 
     def matches(self, subject: Subject) -> bool:
-        return self.fits(subject.job, self.job) and super().matches(subject)
+        return any(self.fits(job, self.job) for job in (subject.job, *subject.children)) and super().matches(subject)
 
 
 class Total(BaseModel, frozen=True, extra="forbid"):

@@ -54,6 +54,8 @@ class EscalationKind(StrEnum):
     CHANGED_CODE = "changed_code"
     CRASH = "crash"
     STALL = "stall"
+    BUDGET = "budget"
+    MODEL = "model"
 
 
 ABOUT_AN_EFFECT = frozenset({EscalationKind.UNKNOWN_OUTCOME, EscalationKind.LATE_RECEIPT, EscalationKind.READ_BACK})
@@ -71,4 +73,5 @@ class Choice(StrEnum):
     CONTINUE = "continue"
     CLOSE = "close"
     RETRY = "retry"
+    EXTEND = "extend"
     STOP = "stop"

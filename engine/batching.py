@@ -14,13 +14,13 @@ from approvals.queries import open_escalations
 from approvals.states import LIVE, EscalationKind, RequestState
 from audit import clock
 from engine import gateway
-from engine.catalog import AnyJob
+from engine.remit import Remit
 from engine.stages import asking, grounding
 from engine.stops import Overrun, Suspend, Woken, soonest
 from engine.turn import Turn
 from narrows import Failed, Prepared, limits
 from narrows.calls import Grounds
-from runs import queries
+from runs import budgets, queries
 from runs.actions import calls
 from runs.actions.leases import Stop
 from runs.models import Batch, Call
@@ -29,18 +29,20 @@ from runs.states import CallState, ReadBack, Wait
 MOST_IN_DOUBT = 5
 """With this many items unknown or before the owner, no further one is started: the target is probably down."""
 
-_HOLDS_EVERY_ITEM = (Wait.FREEZE, Wait.WRITES, Wait.WORKER)
+_HOLDS_EVERY_ITEM = (Wait.FREEZE, Wait.WRITES, Wait.WORKER, Wait.BUDGET)
 _LOOK_FOR_TARGETS_EVERY = timedelta(seconds=10)
 
 
-def write(turn: Turn, job: AnyJob, items: Sequence[Prepared[Any]], grounds: Grounds, position: int, phase: str) -> None:
+def write(
+    turn: Turn, remit: Remit, items: Sequence[Prepared[Any]], grounds: Grounds, position: int, phase: str
+) -> None:
     """Stores every call in one commit, and drives them."""
-    record = grounding.Record(turn.run.id, job)
+    record = grounding.Record(turn.run.id, remit)
     batch, admitted, size = Batch(run_id=turn.run.id, first=position, size=len(items)), [], 0
     try:
         batch.grounds = record.resolve(grounds).text()
         for offset, item in enumerate(items):
-            call, failure = gateway.admit(job, record, item, position + offset, phase, in_batch=True)
+            call, failure = gateway.admit(record, item, position + offset, phase, in_batch=True)
             admitted.append((call, failure))
             size += len(call.arguments) + len(call.grounds)
             limits.enforce("batch_characters", size, "The size of a batch's arguments and evidence")
@@ -50,6 +52,7 @@ def write(turn: Turn, job: AnyJob, items: Sequence[Prepared[Any]], grounds: Grou
     while batch.pk is None:
         with suppress(Woken), turn.deciding() as change:
             turn.require_running()
+            turn.afford(budgets.times(budgets.CALL, len(items)))
             calls.propose_all(change, batch, admitted)
             if repeated:
                 summary = f"A batch proposes again {repeated:,} writes that were refused several times."
@@ -155,7 +158,7 @@ class _Round:
 
 
 def _refused_before(turn: Turn, proposed: list[Call]) -> int:
-    refused = list(turn.run.calls.filter(state=CallState.REFUSED).values_list("tool", "target", "given_digest"))
+    refused = list(asking.not_as_asked(turn).values_list("tool", "target", "given_digest"))
     same, alike = Counter(refused), Counter(row[:2] for row in refused)
     return sum(
         asking.is_too_often(same[call.tool, call.target, call.given_digest], alike[call.tool, call.target])

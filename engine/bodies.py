@@ -43,12 +43,13 @@ class Setting:
 
 def run_read(tool: ReadTool[Any, Any], values: Mapping[str, object], setting: Setting, attempt: int) -> Outcome:
     def read() -> Json:
-        result = codec.storable(settle(tool._body(**values)))
+        result = codec.storable(settle(tool._body(**values), call.cancellation))
         limits.enforce("result_bytes", codec.size(result), f"The result of {tool.name}")
         return result
 
     deadline = clock.local() + timedelta(seconds=tool.timeout)
-    return run(read, setting, CurrentCall(key=str(uuid4()), deadline=deadline, attempt=attempt), tool.timeout)
+    call = CurrentCall(key=str(uuid4()), deadline=deadline, attempt=attempt)
+    return run(read, setting, call, tool.timeout, may_abandon=True)
 
 
 def run_write(
@@ -67,11 +68,16 @@ def as_receipt(value: object) -> Json:
     return codec.excerpt(codec.storable(value), limits.limits().result_bytes)
 
 
-def settle(result: Any) -> Any:
-    """The result of a function that may have been `async def`."""
+def settle(result: Any, cancellation: threading.Event | None = None) -> Any:
+    """The result of a function that may have been `async def`, which `cancellation` then interrupts."""
 
     async def finish(awaitable: Awaitable[Any]) -> Any:
-        return await awaitable
+        task = asyncio.ensure_future(awaitable)
+        while cancellation and not task.done():
+            await asyncio.wait([task], timeout=_LOOK_EVERY_SECONDS / 10)
+            if cancellation.is_set():
+                task.cancel()
+        return await task
 
     return asyncio.run(finish(result)) if inspect.isawaitable(result) else result
 
@@ -82,7 +88,10 @@ def run(
     call: CurrentCall | None,
     seconds: float,
     on_late: Callable[[Outcome], None] | None = None,
+    *,
+    may_abandon: bool = False,
 ) -> Outcome:
+    """`may_abandon`: nothing is lost by not waiting for it once the run is cancelled. That is never so for a write."""
     future: Future[Outcome] = Future()
 
     def on_thread() -> None:
@@ -102,6 +111,8 @@ def run(
         timed_out = time.monotonic() >= deadline
         if (timed_out or setting.is_cancelled()) and call:
             call.cancellation.set()
+            if may_abandon and not timed_out:
+                return Outcome(error=InterruptedError("The run was cancelled."))
         if timed_out:
             if on_late:
                 future.add_done_callback(lambda late: on_late(late.result()))

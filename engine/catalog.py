@@ -27,7 +27,7 @@ def version_need(job: str, fingerprint: str) -> str:
 class Catalog(Mapping[str, AnyJob]):
     def __init__(self, jobs: Iterable[AnyJob] = ()) -> None:
         self._jobs: dict[str, AnyJob] = {}
-        for job in jobs:
+        for job in dict.fromkeys(each for listed in jobs for each in (listed, *listed.descendants())):
             job.check_definition()
             if (other := self._jobs.setdefault(job.name, job)) is not job:
                 raise DefinitionError(f"{job.place}: job {job.name}: {other.place} has the same name. Rename one.")

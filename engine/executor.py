@@ -6,19 +6,21 @@ import traceback
 from django.db.models import Q
 
 from approvals.actions import escalations
+from approvals.actions.budgets import pause as pause_for_budget
 from approvals.notices import outbox
 from approvals.queries import open_escalations
 from approvals.states import LIVE, EscalationKind
 from audit.queries import events
-from engine import batching, bodies, gateway
+from engine import batching, bodies, delegating, gateway
 from engine.catalog import AnyJob, job_need
+from engine.nudging import nudge
 from engine.replay import Replay
-from engine.stages import reading_back, recovering, verifying
+from engine.stages import reading, reading_back, recovering, verifying
 from engine.stops import Overrun, Stopping, Suspend, Woken, soonest
 from engine.turn import Turn
-from narrows import Failed, Refused, codec, runtime
+from narrows import Failed, NarrowsError, Refused, codec, errors, runtime
 from narrows.codec import Json
-from runs import queries
+from runs import budgets, queries
 from runs.actions import calls, leases, lifecycle
 from runs.actions.leases import Stop
 from runs.models import Batch, Call, Run
@@ -33,9 +35,12 @@ def take_turn(turn: Turn, most_lost_leases: int = MOST_LOST_LEASES) -> None:
     """Returns once the lease is given up. Raises Interrupted, or a database error, if it could not be."""
     while True:
         try:
-            return _Pass(turn).run(most_lost_leases)
+            _Pass(turn).run(most_lost_leases)
         except Woken:
             continue
+        if turn.run.is_final and turn.run.parent_id:
+            nudge(turn.run.parent_id)
+        return
 
 
 class _Pass:
@@ -50,6 +55,7 @@ class _Pass:
                 _give_up(turn)
             self._drive_open_calls()
             batching.halt_for_owner(turn)
+            delegating.wait_for_children(turn)
             self._run_job()
         except Suspend as suspend:
             self._park(suspend.stop)
@@ -105,13 +111,14 @@ class _Pass:
             error, result = _call(job, replay, values)
             replay.end(f"raised {codec.describe(error)}" if error else "returned")
         except Overrun as overrun:
-            self._finish(RunState.FAILED, str(overrun))
+            self._finish(RunState.FAILED, str(overrun), Failed)
             return False
         if isinstance(error, Refused):
-            self._finish(RunState.DECLINED, f"{type(error).__name__}: {codec.message_of(error)}")
+            reason = f"{type(error).__name__}: {codec.message_of(error)}"
+            self._finish(RunState.DECLINED, reason, getattr(errors, reading.public_name(error)))
         elif error:
             reason = codec.message_of(error) if isinstance(error, Failed) else codec.describe(error)
-            self._finish(RunState.FAILED, reason, trace=_trace(error))
+            self._finish(RunState.FAILED, reason, Failed, trace=_trace(error))
         else:
             with self._turn.deciding() as change:
                 lifecycle.store_result(change, result)
@@ -121,14 +128,19 @@ class _Pass:
             self._replay = None
         return error is None and job.done_means is not None
 
-    def _finish(self, state: RunState, reason: str, **facts: Json) -> None:
+    def _finish(self, state: RunState, reason: str, raises: type[NarrowsError] | None = None, **facts: Json) -> None:
         with self._turn.deciding() as change:
-            lifecycle.finish(change, state, reason, **facts)
+            lifecycle.finish(change, state, reason, raises, **facts)
             leases.release_finished(change)
 
     def _park(self, stop: Stop) -> None:
         replay = self._replay
         with self._turn.deciding() as change:
+            if stop.wants is not None and self._turn.running:
+                if short := budgets.shortfall(change.line, stop.wants):
+                    pause_for_budget(change, short)
+                else:
+                    stop = Stop()
             if replay:
                 leases.park(change, stop, phase=replay.phase_label, remaining=replay.remaining_work)
             else:

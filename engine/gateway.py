@@ -15,7 +15,8 @@ from approvals.actions import requests
 from approvals.models import Request
 from approvals.queries import open_escalations
 from engine import faults
-from engine.catalog import AnyJob, AnyWrite
+from engine.catalog import AnyWrite
+from engine.remit import Remit
 from engine.stages import (
     admitting,
     asking,
@@ -37,7 +38,7 @@ from runs.states import IN_FLIGHT, CallState, ReadBack, StepState
 
 
 def read(
-    turn: Turn, job: AnyJob, tool: ReadTool[Any, Any], prepared: Prepared[Any], find: Callable[[str], Step]
+    turn: Turn, remit: Remit, tool: ReadTool[Any, Any], prepared: Prepared[Any], find: Callable[[str], Step]
 ) -> Step:
     """`find` gives the step for these arguments, which is already settled on a replay."""
     try:
@@ -50,7 +51,7 @@ def read(
     step = find(admitting.step_digest(arguments))
     if step.state == StepState.PENDING:
         try:
-            admitting.authorize(job, tool)
+            remit.require(tool, arguments)
             reading.read(turn, tool, arguments, step)
         except Failed as failure:
             reading.refuse(turn, step, arguments, failure)
@@ -58,7 +59,7 @@ def read(
 
 
 def admit(
-    job: AnyJob, record: grounding.Record, prepared: Prepared[Any], position: int, phase: str, *, in_batch: bool = False
+    record: grounding.Record, prepared: Prepared[Any], position: int, phase: str, *, in_batch: bool = False
 ) -> tuple[Call, Failed | None]:
     """A write as a call that is not stored yet, with the reason if it cannot be proposed."""
     tool = prepared.tool
@@ -67,8 +68,8 @@ def admit(
     try:
         arguments = admitting.validate(prepared)
         call.arguments = codec.dumps(arguments)
-        admitting.authorize(job, tool)
-        call.target, call.once = admitting.names(job.writes[tool.name], arguments)
+        record.remit.require(tool, arguments)
+        call.target, call.once = admitting.names(record.remit.job.writes[tool.name], arguments)
         call.grounds = record.resolve(prepared.grounds, recent_by_default=not in_batch).text()
     except Failed as failure:
         call.arguments = call.arguments or codec.dumps(_given(prepared))
@@ -76,8 +77,8 @@ def admit(
     return call, None
 
 
-def write(turn: Turn, job: AnyJob, prepared: Prepared[Any], position: int, phase: str) -> Call:
-    call, failure = admit(job, grounding.Record(turn.run.id, job), prepared, position, phase)
+def write(turn: Turn, remit: Remit, prepared: Prepared[Any], position: int, phase: str) -> Call:
+    call, failure = admit(grounding.Record(turn.run.id, remit), prepared, position, phase)
     while failure and call.state == CallState.WAITING:
         turn.require_running()
         with suppress(Woken):

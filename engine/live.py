@@ -8,13 +8,15 @@ from typing import Any
 from audit import clock
 from engine import bodies
 from engine.bodies import Outcome, Setting
-from engine.catalog import AnyJob, AnyWrite
+from engine.catalog import AnyWrite
+from engine.remit import Remit
 from engine.stages import admitting
 from narrows import Applied, CurrentCall, Failed, NarrowsError, NotAllowed, Prepared, ReadTool, Signal, codec
-from narrows.calls import Grounds
+from narrows.calls import Grounds, PreparedJob
 from narrows.codec import Arguments, Json
 from narrows.hooks import Hook
 from narrows.steps import Invocation
+from narrows.thinking import Task
 
 HOOK_SECONDS = 30.0
 _LOGGED_READS = 100
@@ -27,13 +29,13 @@ class Live:
         where: str,
         is_cancelled: Callable[[], bool] = lambda: False,
         *,
-        job: AnyJob | None = None,
+        remit: Remit | None = None,
         receipts: Mapping[str, Sequence[Applied[Any]]] | None = None,
     ) -> None:
-        """With `job`, only its tools can be read. A hook or check may read with any."""
+        """With `remit`, only its tools can be read. A hook or check may read with any."""
         self.setting = Setting(self, is_cancelled)
         self.reads: list[Json] = []
-        self._where, self._job, self._receipts = where, job, receipts
+        self._where, self._remit, self._receipts = where, remit, receipts
 
     def hook(
         self,
@@ -60,8 +62,8 @@ class Live:
         arguments = admitting.validate(prepared)
         if not isinstance(prepared.tool, ReadTool):
             raise self._refusal(f"The write {prepared.tool.name}")
-        if self._job:
-            admitting.authorize(self._job, prepared.tool)
+        if self._remit:
+            self._remit.require(prepared.tool, arguments)
         return codec.restore(prepared.tool.result, self.read(prepared.tool, arguments))
 
     def applied(self, tool: AnyWrite) -> list[Applied[Any]]:
@@ -80,6 +82,12 @@ class Live:
 
     def batch(self, items: Sequence[Prepared[Any]], grounds: Grounds) -> list[Applied[Any] | NarrowsError]:
         raise self._refusal("batch()")
+
+    def delegate(self, children: Sequence[PreparedJob[Any]]) -> list[Any]:
+        raise self._refusal(f"The job {children[0].job.name}")
+
+    def think(self, task: Task) -> Any:
+        raise self._refusal("think()")
 
     def coverage(self, report: dict[str, Json]) -> None:
         raise self._refusal("coverage()")

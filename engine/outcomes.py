@@ -1,14 +1,15 @@
 """What job code is given for a recorded step or call: the same on the first pass as on every replay."""
 
 from typing import Any
-from uuid import UUID
 
+from django.db.models import Q
 from pydantic import TypeAdapter
 
 from narrows import Applied, NarrowsError, Withheld, codec, errors, scope
 from narrows.codec import Json
 from narrows.tools import Tool
-from runs.models import Call, Step
+from runs.models import Call, Run, Step
+from runs.queries import under
 from runs.states import CallState, StepState
 
 
@@ -34,11 +35,15 @@ def of_item(call: Call, tool: Tool[Any, Any]) -> Applied[Any] | NarrowsError:
         return error
 
 
-def all_applied(run_id: UUID, tool: Tool[Any, Any], *, before: int | None = None) -> list[Applied[Any]]:
-    calls = Call.objects.filter(run=run_id, tool=tool.name, state=CallState.APPLIED).order_by("position")
+def all_applied(run: Run, tool: Tool[Any, Any], *, before: int | None = None) -> list[Applied[Any]]:
+    """Its children's too. With `before`, only those that the job had been told of by that position."""
+    calls = Call.objects.filter(under(run, "run__"), tool=tool.name, state=CallState.APPLIED)
     if before is not None:
-        calls = calls.filter(position__lt=before, error="")
-    return [_applied(call, tool) for call in calls.select_related("applied_attempt")]
+        known = Q(run=run.id, position__lt=before)
+        if run.children_started:
+            known |= under(run, "run__", before=before) & ~Q(run=run.id)
+        calls = calls.filter(known, error="")
+    return [_applied(call, tool) for call in calls.select_related("applied_attempt").order_by("created_at", "position")]
 
 
 def narrowed(call: Call) -> dict[str, tuple[Json, Json]]:

@@ -5,8 +5,8 @@ from decimal import Decimal
 from typing import Any
 
 from engine import bodies
-from engine.catalog import AnyJob
 from engine.live import Live
+from engine.remit import Remit
 from engine.stages.reading import failure_facts
 from engine.stops import Suspend
 from engine.turn import Turn
@@ -14,8 +14,10 @@ from narrows import Failed, Signal, codec, durations, limits, runtime
 from narrows.codec import Json
 from narrows.parameters import explain
 from narrows.steps import Invocation
-from runs.actions import lifecycle, steps
+from runs import budgets
+from runs.actions import steps
 from runs.actions.leases import Stop
+from runs.budgets import Measure
 from runs.models import Step
 from runs.states import StepState, Wait
 
@@ -23,8 +25,8 @@ from runs.states import StepState, Wait
 _SHOWN_ARGUMENT_BYTES = 4_096
 
 
-def perform(turn: Turn, job: AnyJob, step: Step, invocation: Invocation) -> None:
-    live = Live(f"the step {step.name}", turn.is_cancelled, job=job)
+def perform(turn: Turn, remit: Remit, step: Step, invocation: Invocation) -> None:
+    live = Live(f"the step {step.name}", turn.is_cancelled, remit=remit)
     try:
         with runtime.bound(live):
             result = bodies.settle(invocation.perform())
@@ -51,7 +53,7 @@ def note_coverage(turn: Turn, step: Step, report: dict[str, Json]) -> None:
 def note_cost(turn: Turn, step: Step, usd: Decimal, on: str) -> None:
     with turn.changing() as change:
         steps.record(change, step, StepState.DONE, result=str(usd), on=on)
-        lifecycle.add_cost(change, usd)
+        change.charge({Measure.USD: budgets.stored(Measure.USD, usd)})
 
 
 def sleep(turn: Turn, step: Step, seconds: float) -> None:

@@ -13,12 +13,15 @@ from django.db import Error as DatabaseError
 from audit import clock
 from engine.catalog import AnyJob, AnyWrite, Catalog, tool_need
 from engine.stops import LeaseLost, Suspend, Woken
-from runs import queries
+from runs import budgets, queries
 from runs.actions import leases
 from runs.actions.leases import Lease, Stop
+from runs.budgets import Amounts, Measure
 from runs.changes import Change, changing
 from runs.models import Call, Run
 from runs.states import RunState, Wait
+
+_MILLISECOND = timedelta(milliseconds=1)
 
 
 @dataclass
@@ -42,17 +45,27 @@ class Site:
 
 
 class Turn:
-    def __init__(self, site: Site, lease: Lease, run: Run) -> None:
+    def __init__(self, site: Site, lease: Lease, taken: Change) -> None:
         self.site = site
         self.lease = lease
-        self.run = run
-        """As of this turn's latest transaction."""
-        self.job: AnyJob | None = site.catalog.get(run.job_id)
+        self.line = taken.line
+        """From the root down to this run, as of this turn's latest transaction."""
+        self.job: AnyJob | None = site.catalog.get(self.run.job_id)
         self.active_at = time.monotonic()
+        self._charged_until = taken.now
+
+    @property
+    def run(self) -> Run:
+        return self.line[-1]
 
     @property
     def running(self) -> bool:
-        return self.run.state == RunState.RUNNING
+        return self.run.state == RunState.RUNNING and leases.held_by(self.line) is None
+
+    def afford(self, need: Amounts) -> None:
+        """Suspends the run unless every budget above it has room. It is exact inside a transaction."""
+        if budgets.shortfall(self.line, need):
+            raise Suspend(Stop(Wait.BUDGET, "Waiting for an owner to extend a budget.", wants=need))
 
     def require_running(self) -> None:
         if not self.running or self.site.closing.is_set():
@@ -64,8 +77,11 @@ class Turn:
         with changing(self.run.id, self.site.actor, under_control=under_control) as change:
             if not leases.holds(change, self.lease):
                 raise LeaseLost
-            self.run, self.active_at = change.run, time.monotonic()
+            self.line, self.active_at = change.line, time.monotonic()
+            active = max(change.now - self._charged_until, timedelta()) // _MILLISECOND
+            change.charge({Measure.TIME: active})
             yield change
+        self._charged_until += active * _MILLISECOND
 
     @contextmanager
     def deciding(self, *, under_control: bool = False) -> Iterator[Change]:

@@ -105,7 +105,7 @@ class Worker:
             log.warning("Told to look at run %s, which is not in this database.", run_id)
             return _Answer.DONE
         if lease:
-            self._take(Turn(site, lease, run), most_losses)
+            self._take(Turn(site, lease, change), most_losses)
         return _Answer.DONE
 
     def _take(self, turn: Turn, most_losses: int) -> None:

@@ -1,7 +1,8 @@
 """Narrows: jobs that stop at every write until a person has seen it and granted it."""
 
 from narrows.batches import batch, coverage
-from narrows.calls import Applied, CurrentCall, Evidence, Prepared, Preview, Withheld
+from narrows.budgets import Budget
+from narrows.calls import Applied, CurrentCall, Evidence, Prepared, PreparedJob, Preview, Withheld
 from narrows.errors import (
     DefinitionError,
     Denied,
@@ -19,13 +20,16 @@ from narrows.errors import (
     Stale,
 )
 from narrows.jobs import Job, job
+from narrows.limited import Limited
 from narrows.narrowing import Higher, Lower, Ordered, Subset, Superset, Toward
 from narrows.runtime import current_call
 from narrows.steps import Signal, now, phase, remaining, sleep, spent, step
+from narrows.thinking import Priced, configured_models, think
 from narrows.tools import Idempotent, ReadTool, WriteTool, tool
 
 __all__ = [
     "Applied",
+    "Budget",
     "CurrentCall",
     "DefinitionError",
     "Denied",
@@ -37,6 +41,7 @@ __all__ = [
     "Idempotent",
     "InvalidArguments",
     "Job",
+    "Limited",
     "Lower",
     "NarrowsError",
     "NotAllowed",
@@ -44,7 +49,9 @@ __all__ = [
     "NotDone",
     "Ordered",
     "Prepared",
+    "PreparedJob",
     "Preview",
+    "Priced",
     "ReadTool",
     "Refused",
     "Returned",
@@ -57,6 +64,7 @@ __all__ = [
     "Withheld",
     "WriteTool",
     "batch",
+    "configured_models",
     "coverage",
     "current_call",
     "job",
@@ -66,5 +74,6 @@ __all__ = [
     "sleep",
     "spent",
     "step",
+    "think",
     "tool",
 ]

@@ -9,10 +9,13 @@ from threading import Event
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
+    from narrows.jobs import Job
     from narrows.tools import Tool
 
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
+
+MOST_EXHIBITS = 50
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,17 @@ class Prepared(Generic[R_co]):
     tool: Tool[Any, Any]
     given: Mapping[str, object]
     grounds: Grounds = Grounds()
+    as_data: bool = False
+    """The arguments are JSON data, as a model gives them, and not Python objects."""
+
+
+@dataclass(frozen=True)
+class PreparedJob(Generic[R_co]):
+    """A child that has not been started."""
+
+    job: Job[Any, Any]
+    given: Mapping[str, object]
+    as_data: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

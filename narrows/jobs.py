@@ -3,11 +3,14 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
-from narrows import definitions, durations
-from narrows.errors import DefinitionError, NotAllowed
+from narrows import definitions, durations, runtime
+from narrows.budgets import Budget
+from narrows.calls import PreparedJob
+from narrows.errors import DefinitionError, NarrowsError
 from narrows.hooks import Hook
+from narrows.limited import Limited, Only
 from narrows.narrowing import Toward
 from narrows.parameters import Parameters, result_adapter
 from narrows.steps import Signal
@@ -16,6 +19,32 @@ from narrows.tools import Tool, WriteTool
 P = ParamSpec("P")
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[..., Any])
+
+Member: TypeAlias = "Tool[Any, Any] | Job[Any, Any]"
+Listed: TypeAlias = "Tool[Any, Any] | Job[Any, Any] | Limited"
+
+
+class Toolbox:
+    """What a `tools=` lists."""
+
+    def __init__(self, listed: Iterable[Listed]) -> None:
+        if not isinstance(listed, Iterable) or isinstance(listed, str):
+            raise ValueError("tools= takes a list, as in tools=[payment, refund].")
+        self.members: dict[str, Member] = {}
+        self.only: Only = {}
+        for entry in listed:
+            member = entry.member if isinstance(entry, Limited) else entry
+            if not isinstance(member, Tool | Job):
+                name = getattr(member, "__name__", repr(member))
+                raise ValueError(f"tools= lists {name}, which is not a tool. Give it @tool.read or @tool.write.")
+            if member.name in self.members and isinstance(entry, Limited) != (member.name in self.only):
+                raise ValueError(f"tools= lists {member.name} both with and without only(). Keep one.")
+            if self.members.setdefault(member.name, member) is not member:
+                raise ValueError(f"tools= lists two tools named {member.name}. Rename one.")
+            if isinstance(entry, Limited):
+                self.only.setdefault(member.name, []).append(entry.values)
+        self.tools = {name: member for name, member in self.members.items() if isinstance(member, Tool)}
+        self.children = {name: member for name, member in self.members.items() if isinstance(member, Job)}
 
 
 @dataclass(frozen=True)
@@ -36,11 +65,14 @@ class Job(Generic[P, R]):
     def __init__(
         self,
         body: Callable[P, R],
-        tools: Iterable[Tool[Any, Any]],
+        tools: Iterable[Listed],
         owner: str | None,
         name: str | None,
         accepted_by: str | None,
+        budget: Budget | None,
     ) -> None:
+        if not isinstance(budget, Budget | None):
+            raise ValueError(f"budget= must be a Budget(…), not {budget!r}.")
         if inspect.iscoroutinefunction(body):
             raise ValueError("A job is synchronous. Remove async; its tools may stay async.")
         for option, named in (("owner", owner), ("accepted_by", accepted_by)):
@@ -54,18 +86,38 @@ class Job(Generic[P, R]):
         self.accepted_by = accepted_by or ""
         self.parameters = Parameters(body)
         self.result = result_adapter(body)
-        self.tools = _by_name(tools)
+        self.toolbox = Toolbox(tools)
+        self.tools, self.children = self.toolbox.tools, self.toolbox.children
+        self.budget = budget or Budget()
         self.check: Check | None = None
         self.__doc__ = body.__doc__
+        for child in self.descendants():
+            for shared, tool in child.tools.items():
+                if self.toolbox.members.get(shared, tool) is not tool:
+                    raise ValueError(f"It and its child {child.name} list different tools named {shared}. Rename one.")
 
     def __repr__(self) -> str:
         return f"<job {self.name}>"
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        raise NotAllowed(
-            f"The job {self.name} cannot be called like a function. Start it from the console or the API; "
-            "in a test, use narrows.testing."
-        )
+        """Runs it as a child of the job that lists it, and waits for its end."""
+        [outcome] = runtime.current(f"The job {self.name}").delegate([self.prepare(*args, **kwargs)])
+        if isinstance(outcome, NarrowsError):
+            raise outcome
+        result: R = outcome
+        return result
+
+    def prepare(self, *args: P.args, **kwargs: P.kwargs) -> PreparedJob[R]:
+        """This child, not yet started."""
+        return PreparedJob(self, self.parameters.name(args, kwargs))
+
+    def only(self, **values: object) -> Limited:
+        """For `tools=`: this job, with this input and no other."""
+        return Limited.of(self, values)
+
+    def descendants(self) -> "list[Job[Any, Any]]":
+        """Every job that could run below this one."""
+        return list(dict.fromkeys(each for child in self.children.values() for each in (child, *child.descendants())))
 
     @property
     def done_means(self) -> str | None:
@@ -125,37 +177,26 @@ def job(body: Callable[P, R], /) -> Job[P, R]: ...
 @overload
 def job(
     *,
-    tools: Iterable[Tool[Any, Any]] = (),
+    tools: Iterable[Listed] = (),
     owner: str | None = None,
     name: str | None = None,
     accepted_by: str | None = None,
+    budget: Budget | None = None,
 ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
 def job(
     body: Any = None,
     /,
     *,
-    tools: Iterable[Tool[Any, Any]] = (),
+    tools: Iterable[Listed] = (),
     owner: str | None = None,
     name: str | None = None,
     accepted_by: str | None = None,
+    budget: Budget | None = None,
 ) -> Any:
     """Declares a job, the tools that it may call, and the person or group who settles what is unclear."""
 
     def declare(body: Callable[..., Any]) -> Job[Any, Any]:
         with definitions.declaring("job", body):
-            return Job(body, tools, owner, name, accepted_by)
+            return Job(body, tools, owner, name, accepted_by, budget)
 
     return declare if body is None else declare(body)
-
-
-def _by_name(tools: Iterable[Tool[Any, Any]]) -> dict[str, Tool[Any, Any]]:
-    if not isinstance(tools, Iterable) or isinstance(tools, str):
-        raise ValueError("tools= takes a list, as in tools=[payment, refund].")
-    named: dict[str, Tool[Any, Any]] = {}
-    for tool in tools:
-        if not isinstance(tool, Tool):
-            name = getattr(tool, "__name__", repr(tool))
-            raise ValueError(f"tools= lists {name}, which is not a tool. Give it @tool.read or @tool.write.")
-        if named.setdefault(tool.name, tool) is not tool:
-            raise ValueError(f"tools= lists two tools named {tool.name}. Rename one.")
-    return named

@@ -14,6 +14,14 @@ class Limits:
     steps_per_phase: int = 10_000
     batch_items: int = 10_000
     batch_characters: int = 32 * 1024 * 1024
+    children: int = 1_000
+    delegation_depth: int = 5
+    tool_output_characters: int = 20_000
+    transcript_characters: int = 200_000
+    model_seconds: int = 300
+    code_seconds: int = 5
+    code_bytes: int = 64 * 1024 * 1024
+    code_calls: int = 1_000
     target_characters: int = 500
     reason_characters: int = 10_000
     body_bytes: int = 8 * 1024 * 1024

@@ -74,15 +74,17 @@ class Parameters(Mapping[str, Parameter]):
 
         `stored` says that the given values are JSON data and not Python objects.
         """
-        for name in sorted(given.keys() - self.keys()):
-            known = ", ".join(self) or "none"
-            raise InvalidArgument(self._owner, name, f"no such parameter. The parameters are: {known}.")
+        self._require_known(given)
         arguments = {name: self._normalise(parameter, given, stored) for name, parameter in self.items()}
         try:
             limits.enforce("argument_bytes", codec.size(arguments), f"The size of {self._owner}'s arguments")
         except limits.LimitExceeded as error:
             raise ArgumentsTooLarge(str(error)) from None
         return arguments
+
+    def normalise_some(self, given: Mapping[str, object]) -> Arguments:
+        self._require_known(given)
+        return {name: self._normalise(self[name], given, False) for name in given}
 
     def decode(self, arguments: Arguments) -> dict[str, object]:
         """What a body receives. Raises InvalidArguments unless that is exactly what is stored."""
@@ -95,6 +97,11 @@ class Parameters(Mapping[str, Parameter]):
             except Exception as error:
                 raise InvalidArgument(self._owner, name, explain(error)) from None
         return values
+
+    def _require_known(self, given: Mapping[str, object]) -> None:
+        for name in sorted(given.keys() - self.keys()):
+            known = ", ".join(self) or "none"
+            raise InvalidArgument(self._owner, name, f"no such parameter. The parameters are: {known}.")
 
     def _normalise(self, parameter: Parameter, given: Mapping[str, Any], stored: bool) -> Json:
         adapter = parameter.adapter

@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 from pydantic import TypeAdapter
 
 from narrows import codec, definitions, durations, runtime
+from narrows.budgets import dollars
 from narrows.durations import Duration
 from narrows.errors import DefinitionError, InvalidArguments
 from narrows.parameters import adapter_for, result_adapter
@@ -69,11 +70,9 @@ def remaining(work: str) -> None:
 def spent(usd: Decimal | float | str, on: str = "") -> None:
     """Adds to the run's cost, in US dollars. It is recorded, so a replay does not add it again."""
     try:
-        valid = 0 <= (amount := Decimal(str(usd))) < 10**9
-    except ArithmeticError:
-        valid = False
-    if not valid:
-        raise InvalidArguments(f"spent() takes an amount from 0 to a billion, not {usd!r}.")
+        amount = dollars(usd, "What spent() is given")
+    except ValueError as error:
+        raise InvalidArguments(str(error)) from None
     runtime.current("spent()").spent(amount, codec.shorten(codec.clean(str(on)), 200))
 
 

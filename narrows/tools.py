@@ -10,6 +10,7 @@ from narrows import codec, definitions, durations, runtime
 from narrows.calls import Applied, Grounds, Prepared
 from narrows.errors import DefinitionError, InvalidArguments
 from narrows.hooks import Hook
+from narrows.limited import Limited
 from narrows.parameters import Parameters, result_adapter
 from narrows.terms import Idempotent, Kind, OnChange, Terms, WriteOptions
 
@@ -42,6 +43,10 @@ class Tool(Generic[P, R]):
     def prepare(self, *args: P.args, **kwargs: P.kwargs) -> Prepared[R]:
         """This call, not yet made."""
         return Prepared(self, self.parameters.name(args, kwargs))
+
+    def only(self, **values: object) -> Limited:
+        """For `tools=`: this tool, with these arguments and no others. List it again to allow another choice."""
+        return Limited.of(self, values)
 
     def _make(self, prepared: Prepared[R]) -> Any:
         return runtime.current(f"The tool {self.name}").call(prepared)

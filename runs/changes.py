@@ -1,18 +1,23 @@
-"""The transaction in which a run changes: its row locked, the clock read after that, its events appended.
+"""The transaction in which a run changes: its tree locked, the clock read after that, its events appended.
 
-Whatever belongs to a run (steps, calls, requests, grants, escalations) is changed only inside one of these,
-so the run's row is the lock for all of it. The whole order is: control lock, run, target, `once` name.
+Whatever belongs to a run (steps, calls, requests, grants, escalations) is changed only inside one of these, and
+each locks the root run's row first. That one lock covers a whole tree: its cancels, budgets and children's ends.
+The whole order is: control lock, root run, run, target, `once` name.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from django.db import transaction
+from django.db.models import QuerySet, Subquery
 
 from audit import clock, control
 from audit.actions import Chain
+from runs import budgets
 from runs.models import Run
 from runs.states import FINAL, RUN_MOVES, RunState, check_move
 
@@ -20,6 +25,34 @@ from runs.states import FINAL, RUN_MOVES, RunState, check_move
 @dataclass
 class Change(Chain):
     run: Run
+    _tree: dict[UUID, "Change"]
+    _before: dict[str, Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._before = dict(vars(self.run))
+        self._tree[self.run.id] = self
+
+    def of(self, run_id: UUID) -> "Change":
+        """Another run of the same tree, in the same transaction."""
+        if run_id in self._tree:
+            return self._tree[run_id]
+        return _begin(_locked().get(pk=run_id, root=self.run.root_id), self.now, self.actor, self._tree)
+
+    @property
+    def line(self) -> list[Run]:
+        """From the root down to this run."""
+        return [*self.of(self.run.parent_id).line, self.run] if self.run.parent_id else [self.run]
+
+    def below(self) -> list["Change"]:
+        """The unfinished runs under this one, the deepest first."""
+        if not self.run.children_started:
+            return []
+        deeper = Run.objects.filter(root=self.run.root_id, depth__gt=self.run.depth, finished_at=None)
+        found = map(self.of, deeper.order_by("-depth", "position").values_list("id", flat=True))
+        return [other for other in found if self.run in other.line and not other.run.is_final]
+
+    def charge(self, amounts: budgets.Amounts) -> None:
+        budgets.charge(self.line, amounts)
 
     def move(self, state: RunState, reason: str = "") -> None:
         check_move(RUN_MOVES, self.run.state, state)
@@ -38,9 +71,23 @@ class Change(Chain):
                 self.move(RunState.QUEUED)
 
     def go_on(self) -> None:
-        """Sets a paused or escalated run moving again."""
+        """Sets a paused or escalated run moving again, and the children that it held."""
         self.move(RunState.RUNNING if self.run.leased_by else RunState.QUEUED)
-        self.wake()
+        for change in (self, *self.below()):
+            change.wake()
+
+    def save(self) -> None:
+        run, before = self.run, self._before
+        if self.length != run.events:
+            run.events, run.head, run.updated_at = self.length, self.head, self.now
+        changed = {
+            name: value
+            for name, value in vars(run).items()
+            if not name.startswith("_") and (name not in before or before[name] != value)
+        }
+        if changed:
+            Run.objects.filter(pk=run.id).update(**changed)
+            before.update(changed)
 
 
 @contextmanager
@@ -49,16 +96,27 @@ def changing(run_id: UUID, actor: str, *, under_control: bool = False) -> Iterat
     with transaction.atomic():
         if under_control:
             control.share()
-        run = Run.objects.select_for_update(no_key=True).defer("input", "result").get(pk=run_id)
-        before = dict(vars(run))
-        change = Change(str(run.id), run.events, run.head, clock.now(), actor, run)
+        root = _locked().get(pk=Subquery(Run.objects.filter(pk=run_id).values("root")))
+        tree: dict[UUID, Change] = {}
+        change = _begin(root, clock.now(), actor, tree).of(run_id)
         yield change
-        if change.length != run.events:
-            run.events, run.head, run.updated_at = change.length, change.head, change.now
-        changed = {
-            name: value
-            for name, value in vars(run).items()
-            if not name.startswith("_") and (name not in before or before[name] != value)
-        }
-        if changed:
-            Run.objects.filter(pk=run_id).update(**changed)
+        for each in list(tree.values()):
+            each.save()
+        if change.run.parent_id and change.run.is_final:
+            _tell_parent(change)
+
+
+def _locked() -> QuerySet[Run]:
+    return Run.objects.select_for_update(no_key=True).defer("input", "result")
+
+
+def _begin(run: Run, now: datetime, actor: str, tree: dict[UUID, Change]) -> Change:
+    return Change(str(run.id), run.events, run.head, now, actor, run, tree)
+
+
+def _tell_parent(change: Change) -> None:
+    """On any change to a run that has ended: a cancelled one's write may be settled long after."""
+    waiting = next((run for run in reversed(change.line) if not run.is_final), None)
+    if waiting and not waiting.children.filter(finished_at=None).exists():
+        change.of(waiting.id).wake()
+        change.of(waiting.id).save()

@@ -30,11 +30,29 @@ class Run(models.Model):
     """Why it is in this state."""
     input = models.TextField()
     result = models.TextField(blank=True)
+    error = models.CharField(max_length=32, blank=True)
+    """The exception that its parent gets, if that does not get its result."""
+
+    # Its place in a tree. A run with no parent is its own root.
+    root = models.ForeignKey("self", models.PROTECT, related_name="+")
+    root_job = models.ForeignKey(Job, models.PROTECT, related_name="+", db_index=False)
+    """Whose roles say who may see, decide and settle anything in the tree."""
+    parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children", db_index=False)
+    position = models.PositiveIntegerField(null=True)
+    """Among its parent's writes and children, from 0."""
+    depth = models.PositiveSmallIntegerField(default=0)
+    above = models.TextField(blank=True)
+    """The names of its ancestors' jobs, from the root down, with slashes between."""
+    bounds = models.TextField(default="[]")
+    """What its ancestors allowed when it was started."""
+    children_started = models.PositiveIntegerField(default=0)
 
     started_by = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
     on_behalf_of = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
     join_key = models.CharField(max_length=64, blank=True)
     """While this run is unfinished, a start with the same key joins it."""
+    origin = models.CharField(max_length=64, blank=True)
+    """Names the continuation that it was imported from, so that importing that again gives this run."""
     created_at = models.DateTimeField()
     updated_at = models.DateTimeField()
     returned_at = models.DateTimeField(null=True)
@@ -44,8 +62,21 @@ class Run(models.Model):
     acceptor = models.CharField(max_length=150, blank=True)
     """The person or group who is asked to accept its work, from when that is ready."""
     finished_at = models.DateTimeField(null=True)
+    corrections = models.PositiveSmallIntegerField(default=0)
+    """How often its check has sent a model back to work."""
+
+    # What it may use, and what it and its children have used.
+    budget = models.TextField(default="{}")
+    steps_used = models.PositiveBigIntegerField(default=0)
+    calls_used = models.PositiveBigIntegerField(default=0)
+    turns_used = models.PositiveBigIntegerField(default=0)
+    active_ms = models.PositiveBigIntegerField(default=0)
+    input_tokens = models.PositiveBigIntegerField(default=0)
+    output_tokens = models.PositiveBigIntegerField(default=0)
     cost_micro_usd = models.PositiveBigIntegerField(null=True)
     """None if the run has reported no cost, which is not the same as being free."""
+    unpriced_turns = models.PositiveBigIntegerField(default=0)
+    """Replies whose price is not known. With any, the cost is only a part of the whole."""
 
     # Where it stopped.
     phase = models.TextField(blank=True)
@@ -79,6 +110,7 @@ class Run(models.Model):
             models.Index(fields=["created_at", "id"], name="run_newest"),
             models.Index(fields=["finished_at"], name="run_ended"),
             models.Index(fields=["job", "created_at"], name="run_by_job"),
+            models.Index(fields=["root_job", "created_at"], name="run_by_root_job"),
             models.Index(fields=["state", "created_at"], name="run_by_state"),
             models.Index(fields=["started_by", "created_at"], name="run_by_starter"),
         ]
@@ -88,6 +120,8 @@ class Run(models.Model):
                 condition=Q(finished_at__isnull=True) & ~Q(join_key=""),
                 name="one_open_run_a_join_key",
             ),
+            models.UniqueConstraint(fields=["parent", "position"], name="children_have_one_order"),
+            models.UniqueConstraint(fields=["origin"], condition=~Q(origin=""), name="a_continuation_is_one_run"),
             models.CheckConstraint(
                 condition=Q(state__in=sorted(map(str, FINAL)), finished_at__isnull=False)
                 | (~Q(state__in=sorted(map(str, FINAL))) & Q(finished_at__isnull=True)),
@@ -98,6 +132,11 @@ class Run(models.Model):
     @property
     def short_id(self) -> str:
         return self.id.hex[:6]
+
+    @property
+    def path(self) -> list[str]:
+        """The jobs from the root down to its own."""
+        return [*filter(None, self.above.split("/")), self.job_id]
 
     @property
     def is_final(self) -> bool:
@@ -163,7 +202,9 @@ class Call(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     run = models.ForeignKey(Run, models.PROTECT, related_name="calls", db_index=False)
     position = models.PositiveIntegerField()
-    """Its place among the run's writes, from 0."""
+    """Its place among the run's writes and children, from 0."""
+    carried_key = models.CharField(max_length=36, blank=True)
+    """The key that it had on the install that it was imported from."""
     batch = models.ForeignKey(Batch, models.PROTECT, null=True, related_name="calls", db_index=False)
     phase = models.TextField(blank=True)
     tool = models.CharField(max_length=100)
@@ -194,7 +235,7 @@ class Call(models.Model):
     applied_attempt = models.ForeignKey("Attempt", models.PROTECT, null=True, related_name="+", db_index=False)
     receipt = models.TextField(blank=True)
     receipt_from = models.CharField(max_length=8, blank=True)
-    """"tool", "lookup" or "owner"."""
+    """"tool", "lookup", "owner" or "import"."""
     read_back = models.CharField(max_length=16, blank=True)
     observed = models.TextField(blank=True)
     settled_at = models.DateTimeField(null=True)
@@ -212,7 +253,7 @@ class Call(models.Model):
     @property
     def key(self) -> str:
         """What the target is told, on every attempt."""
-        return str(self.id)
+        return self.carried_key or str(self.id)
 
 
 class Attempt(models.Model):
@@ -221,7 +262,8 @@ class Attempt(models.Model):
     call = models.ForeignKey(Call, models.PROTECT, related_name="attempts", db_index=False)
     number = models.PositiveSmallIntegerField()
     state = models.CharField(max_length=16)
-    request_id = models.UUIDField()
+    request_id = models.UUIDField(null=True)
+    """None if it was made on another install, and imported."""
     arguments = models.TextField()
     approvers = models.TextField()
     comment = models.TextField(blank=True)

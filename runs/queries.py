@@ -14,13 +14,14 @@ from django.db.models.lookups import In
 from audit import clock
 from audit.models import Event, Payload
 from audit.queries import events
-from narrows import codec
+from narrows import codec, limits
 from narrows.problems import Forbidden, NotFound
 from principals.roles import Right, Rights
 from runs.models import Call, Job, Once, Run, Step, Worker
 from runs.states import IN_FLIGHT, UNSETTLED, CallState, ReadBack, StepKind, StepState
 
 _LISTED_PAYLOAD_CHARACTERS = 20_000
+_UNFINISHED = Q(state__in=UNSETTLED) | Q(read_back=ReadBack.PENDING) | Q(ruled_out=True)
 
 
 def on_jobs(rights: Rights, right: Right, field: str = "job") -> Q:
@@ -29,11 +30,11 @@ def on_jobs(rights: Rights, right: Right, field: str = "job") -> Q:
 
 
 def seen_by(rights: Rights, through: str = "") -> Q:
-    """Runs of jobs that the account may see, and those that it started and could start again."""
+    """Trees whose root is of a job that the account may see, and those that it started and could start again."""
     if rights.jobs(Right.SEE) is None:
         return Q()
-    own = Q(**{f"{through}started_by": rights.account_id}) & on_jobs(rights, Right.START, f"{through}job")
-    return on_jobs(rights, Right.SEE, f"{through}job") | own
+    own = Q(**{f"{through}started_by": rights.account_id}) & on_jobs(rights, Right.START, f"{through}root_job")
+    return on_jobs(rights, Right.SEE, f"{through}root_job") | own
 
 
 def visible_runs(rights: Rights) -> QuerySet[Run]:
@@ -57,6 +58,33 @@ def visible_job(rights: Rights, name: str) -> Job:
     return job
 
 
+def involving(job: str, through: str = "") -> Q:
+    """Runs of the job, and the runs under those."""
+    between = Q((f"{through}above__contains", f"/{job}/")) | Q((f"{through}above__endswith", f"/{job}"))
+    return Q((f"{through}job", job)) | Q((f"{through}root_job", job)) | between
+
+
+def under(run: Run, through: str = "", *, before: int | None = None) -> Q:
+    """The run, and every run below it. With `before`, only through its children of an earlier position."""
+    if not run.children_started:
+        return Q((f"{through}id", run.id))
+    if run.parent_id is None and before is None:
+        return Q((f"{through}root", run.id))
+    found, child = Q((f"{through}id", run.id)), through
+    for _ in range(max(limits.limits().delegation_depth - run.depth, 1)):
+        earlier = Q() if before is None else Q((f"{child}position__lt", before))
+        found, child = found | (Q((f"{child}parent", run.id)) & earlier), f"{child}parent__"
+    return Q((f"{through}root", run.root_id)) & found
+
+
+def has_unsettled_children(run: Run) -> bool:
+    """A cancelled child's write may still be in doubt, and its parent must not go on as if it had not happened."""
+    if not run.children_started:
+        return False
+    in_doubt = Call.objects.filter(_UNFINISHED, under(run, "run__")).exclude(run=run.id)
+    return run.children.filter(finished_at=None).exists() or in_doubt.exists()
+
+
 def writes_to(target: str) -> Q:
     return Q(pk__in=Call.objects.filter(target__icontains=target).values("run"))
 
@@ -76,8 +104,7 @@ def require(rights: Rights, right: Right, job: str) -> None:
 
 def open_calls(run_id: UUID) -> QuerySet[Call]:
     """The calls that the gateway has not finished with."""
-    unfinished = Q(state__in=UNSETTLED) | Q(read_back=ReadBack.PENDING) | Q(ruled_out=True)
-    return Call.objects.filter(unfinished, run=run_id).order_by("position")
+    return Call.objects.filter(_UNFINISHED, run=run_id).order_by("position")
 
 
 def calls_in_flight() -> QuerySet[Call]:
@@ -85,9 +112,10 @@ def calls_in_flight() -> QuerySet[Call]:
     return Call.objects.filter(state__in=IN_FLIGHT)
 
 
-def started_calls(run_id: UUID) -> QuerySet[Call]:
-    """The calls that have changed something, or may have."""
-    return Call.objects.filter(run=run_id, state__in=[*IN_FLIGHT, CallState.APPLIED]).order_by("position")
+def started_calls(run: Run) -> QuerySet[Call]:
+    """The calls, its children's too, that have changed something or may have."""
+    started = Call.objects.filter(under(run, "run__"), state__in=[*IN_FLIGHT, CallState.APPLIED])
+    return started.order_by("created_at", "position")
 
 
 def once_holder(call: Call) -> Call | None:

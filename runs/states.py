@@ -57,6 +57,10 @@ class Wait(StrEnum):
     WRITES = "writes"
     FREEZE = "freeze"
     ACCEPTANCE = "acceptance"
+    CHILDREN = "children"
+    PARENT = "parent"
+    BUDGET = "budget"
+    MODEL = "model"
 
 
 class CallState(StrEnum):
@@ -114,6 +118,13 @@ class StepKind(StrEnum):
     SIGNAL = "signal"
     COVERAGE = "coverage"
     COST = "cost"
+    THINK = "think"
+    """A model's finished task. Its conversation is made of the five below."""
+    CONTEXT = "context"
+    REPLY = "reply"
+    RESULT = "result"
+    NOTE = "note"
+    SUMMARY = "summary"
 
 
 class StepState(StrEnum):

@@ -22,6 +22,7 @@ _STORES = {"db", "transactional_db", "install"}
 _ONE_PROFILE_IS_ENOUGH = ("tests/examples", "tests/pages/test_in_chromium.py", "tests/team/test_in_chromium.py")
 # So that no worker is left alone with one of them at the end.
 _SLOWEST_FIRST = ("tests/model", "tests/processes", "tests/examples", "tests/testing")
+_unguarded = []
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -76,13 +77,16 @@ def django_db_modify_db_settings(request, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _history_can_be_flushed(request):
     """Django empties every table after a test that commits, which the triggers would refuse."""
-    if "transactional_db" not in request.fixturenames:
-        yield
-        return
-    request.getfixturevalue("transactional_db")
-    triggers.install(connection)
+    commits = "transactional_db" in request.fixturenames
+    if _unguarded and (commits or "db" in request.fixturenames):
+        with request.getfixturevalue("django_db_blocker").unblock():
+            triggers.install(_unguarded.pop())
+    if commits:
+        request.getfixturevalue("transactional_db")
     yield
-    triggers.remove(connection)
+    if commits:
+        triggers.remove(connection)
+        _unguarded.append(connection)
 
 
 @pytest.fixture

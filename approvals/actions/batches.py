@@ -54,6 +54,7 @@ def gather(batch: Batch) -> Gathered:
     proposal = Proposal(
         nonce=secrets.token_hex(16),
         job=tools[0].job,
+        above=tools[0].above,
         call="",
         tool=joined("tool"),
         kind="destructive" if any(tool.kind == "destructive" for tool in tools) else "write",

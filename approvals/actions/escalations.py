@@ -8,6 +8,7 @@ from approvals.models import Escalation, Findings
 from approvals.notices import outbox
 from approvals.states import Choice, EscalationKind, EscalationState
 from principals.queries import owners_named
+from runs.budgets import Amounts
 from runs.changes import Change
 from runs.models import Call
 from runs.states import MOVING, RunState
@@ -22,14 +23,16 @@ def open_escalation(
     call: Call | None = None,
     changes: Sequence[Difference] = (),
     has_lookup: bool = False,
+    extension: Amounts | None = None,
 ) -> Escalation:
-    job = change.run.job
-    findings = Findings(known=list(known), changes=list(changes), has_lookup=has_lookup)
+    findings = Findings(
+        known=list(known), changes=list(changes), has_lookup=has_lookup, extension=dict(extension or {})
+    )
     escalation = Escalation.objects.create(
         run=change.run,
         call=call,
         kind=kind,
-        owner=job.owner if job.owner and owners_named(job.owner, job.name).exists() else "",
+        owner=_addressee(change),
         summary=summary,
         text=findings.text(),
         created_at=change.now,
@@ -73,3 +76,9 @@ def carry_on(change: Change) -> None:
         change.go_on()
     else:
         change.wake()
+
+
+def _addressee(change: Change) -> str:
+    """The nearest job's `owner=` that names someone who can answer."""
+    named = (run.job.owner for run in reversed(change.line))
+    return next((name for name in named if name and owners_named(name, change.run.root_job_id).exists()), "")

@@ -69,19 +69,19 @@ def latest_end(runs: QuerySet[Run]) -> datetime | None:
 
 
 def conditions() -> Mapping[Cohort, Q]:
-    votes = Vote.objects.filter(request__run=OuterRef("pk"))
-    escalations = Escalation.objects.filter(run=OuterRef("pk"))
+    votes = Vote.objects.filter(request__run__root=OuterRef("pk"))
+    escalations = Escalation.objects.filter(run__root=OuterRef("pk"))
     # The API lets a vote restate the proposed value, which narrows nothing.
     narrowing = ~Q(narrow="{}") & (Q(request__grant=None) | ~Q(request__grant__arguments=F("request__call__arguments")))
     narrowed, excluded = Q(Exists(votes.filter(narrowing))), Q(Exists(votes.filter(exclusions__isnull=False)))
     refused = Q(Exists(votes.exclude(decision=Decision.APPROVE)))
-    revoked = Q(Exists(Request.objects.filter(REVOKED_BY_A_PERSON, run=OuterRef("pk"))))
+    revoked = Q(Exists(Request.objects.filter(REVOKED_BY_A_PERSON, run__root=OuterRef("pk"))))
     reviewed = Q(Exists(votes)) | revoked
     attended = reviewed | WORK_WAS_ANSWERED | Q(Exists(escalations.filter(ANSWERED_BY_A_PERSON)))
     interrupted = Q(interrupted=True)
     needed_a_person = Q(state=RunState.CANCELLED) | Q(Exists(escalations.filter(kind__in=_ABOUT_AN_INTERRUPTION)))
     recovered, helped = interrupted & ~needed_a_person, interrupted & needed_a_person
-    verified, costed = Q(state=RunState.VERIFIED), Q(cost_micro_usd__isnull=False)
+    verified, costed = Q(state=RunState.VERIFIED), Q(cost_micro_usd__isnull=False, unpriced_turns=0)
     return {
         Cohort.ENDED: Q(finished_at__isnull=False),
         Cohort.VERIFIED: verified,
@@ -113,6 +113,7 @@ def conditions() -> Mapping[Cohort, Q]:
 
 
 def _visible(rights: Rights, job: str) -> QuerySet[Run]:
-    wanted = seen_by(rights) & (Q(job=job) if job else Q())
+    """A tree counts as its root."""
+    wanted = seen_by(rights) & Q(depth=0) & (Q(job=job) if job else Q())
     # Inside a CASE it can use no index. SQLite would take the job's over the end's, and read the job's whole history.
-    return Run.objects.filter(Case(When(wanted, then=True), default=False)) if wanted else Run.objects.all()
+    return Run.objects.filter(Case(When(wanted, then=True), default=False))

@@ -58,19 +58,19 @@ def of(runs: QuerySet[Run], period: Period) -> Tallies:
 def _sources(runs: QuerySet[Run]) -> Iterator[tuple[QuerySet[Any], str, dict[Key, Aggregate]]]:
     """Each table's rows, the way from them to their run, and what they add."""
     of_runs: dict[Key, Aggregate] = {cohort: Count("pk", filter=has) for cohort, has in cohorts.conditions().items()}
-    of_runs[Amount.MICRO_USD] = Sum("cost_micro_usd")
+    of_runs[Amount.MICRO_USD] = Sum("cost_micro_usd", filter=Q(unpriced_turns=0))
     of_runs[Amount.ACCEPTANCES] = Count("pk", filter=cohorts.WORK_WAS_ANSWERED)
     of_runs[Amount.ACCEPTANCE_WAIT] = Sum(F("finished_at") - F("returned_at"), filter=~Q(acceptor=""))
     yield runs, "", of_runs
 
-    yield Vote.objects.filter(request__run__in=runs), "request__run__", {Amount.VOTES: Count("pk")}
+    yield Vote.objects.filter(request__run__root__in=runs), "request__run__root__", {Amount.VOTES: Count("pk")}
 
     pending_for = Coalesce("grant__granted_at", "changed_at") - F("created_at")
     of_requests: dict[Key, Aggregate] = {
         Amount.REVOKES: Count("pk", filter=cohorts.REVOKED_BY_A_PERSON),
         Amount.REQUEST_WAIT: Sum(pending_for, filter=Q(grant=None) | Q(grant__rule="")),
     }
-    yield Request.objects.filter(run__in=runs, place=None), "run__", of_requests
+    yield Request.objects.filter(run__root__in=runs, place=None), "run__root__", of_requests
 
     open_for = Least(Coalesce("resolved_at", "run__finished_at"), "run__finished_at") - F("created_at")
     # A missing quorum is escalated while its request is pending, and that time is already counted.
@@ -79,7 +79,7 @@ def _sources(runs: QuerySet[Run]) -> Iterator[tuple[QuerySet[Any], str, dict[Key
         Amount.RESOLUTIONS: Count("pk", filter=cohorts.ANSWERED_BY_A_PERSON),
         Amount.ESCALATION_WAIT: Sum(open_for, filter=held_the_run),
     }
-    yield Escalation.objects.filter(run__in=runs), "run__", of_escalations
+    yield Escalation.objects.filter(run__root__in=runs), "run__root__", of_escalations
 
 
 def _grouped(

@@ -19,17 +19,17 @@ def _asked(notice: Notice) -> list[Account]:
     """Those who can answer. An owner who has a deputy is away, so the deputy is asked with them."""
     run = notice.run
     if request := notice.request:
-        voted = {vote.voter_id for vote in quorum.counting_votes(request, run.job_id, request.requirement)}
+        voted = {vote.voter_id for vote in quorum.counting_votes(request, run.root_job_id, request.requirement)}
         return [account for account in quorum.eligible(run, request.requirement) if account.pk not in voted]
     if escalation := notice.escalation:
-        owners = list(owners_named(escalation.owner, run.job_id) or own_holders(Role.OWNER, run.job_id))
+        owners = list(owners_named(escalation.owner, run.root_job_id) or own_holders(Role.OWNER, run.root_job_id))
         return list(dict.fromkeys([*owners, *deputies_of(owners)]))
-    return list(acceptors(run.acceptor, run.job_id))
+    return list(acceptors(run.acceptor, run.root_job_id))
 
 
 def _owners(notice: Notice) -> list[Account]:
     """The job's named owner. If that is nobody, or has been asked already, all who own the job."""
-    job = notice.run.job
+    job = notice.run.root_job
     named = set(owners_named(job.owner, job.name))
     everyone = list(own_holders(Role.OWNER, job.name))
     return everyone if named <= set(_asked(notice)) else [owner for owner in everyone if owner in named]

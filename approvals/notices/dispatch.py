@@ -124,7 +124,7 @@ def _items(message: Message, now: datetime) -> list[Item]:
     large = ("notice__run__input", "notice__run__result", "notice__request__text", "notice__escalation__text")
     for delivery in waiting.select_related("notice__run", "notice__request", "notice__escalation").defer(*large):
         notice = delivery.notice
-        if rights is None or rights.may(Right.SEE, notice.run.job_id):
+        if rights is None or rights.may(Right.SEE, notice.run.root_job_id):
             subject = notice.request or notice.escalation
             items[notice.subject_id] = Item(
                 kind=notice.kind,

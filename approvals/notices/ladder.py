@@ -70,7 +70,9 @@ def climb(actor: str, run_id: UUID, number: int) -> None:
 def _tell(change: Change, notice: Notice, rung: Rung) -> None:
     people = audience.of(notice, rung)
     names, with_email = [person.username for person in people], [person for person in people if person.email]
-    serving = Channel.objects.filter(Q(job=None) | Q(job=change.run.job_id), from_rung__lte=rung).only("name", "kind")
+    serving = Channel.objects.filter(Q(job=None) | Q(job=change.run.root_job_id), from_rung__lte=rung).only(
+        "name", "kind"
+    )
     deliveries = [
         Delivery(notice=notice, rung=rung, channel=channel, reader=one, people=" ".join(names), created_at=change.now)
         for channel in serving

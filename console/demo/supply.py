@@ -49,7 +49,7 @@ class Supply:
 
     def has_requests(self, jobs: Iterable[str]) -> bool:
         live = Request.objects.filter(state=RequestState.PENDING, place=None, decide_by__gt=clock.now())
-        return set(jobs) <= set(live.values_list("run__job", flat=True))
+        return set(jobs) <= set(live.values_list("run__root_job", flat=True))
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -139,7 +139,7 @@ class InProcess:
 
 def _acceptor(run_id: UUID) -> Account:
     run = Run.objects.get(pk=run_id)
-    return acceptors(run.acceptor, run.job_id)[0]
+    return acceptors(run.acceptor, run.root_job_id)[0]
 
 
 @contextmanager

@@ -32,7 +32,7 @@ def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str
         "senders": signal_senders(request.run_id),
         "escalations": list(queries.open_escalations(request.run_id)[:3]),
         "is_own": queries.is_initiator(visit.account.pk, request.run),
-        "may_revoke": visit.rights.may(Right.STEER, request.run.job_id),
+        "may_revoke": visit.rights.may(Right.STEER, request.run.root_job_id),
         "validity": limit,
         "valid_for": visit.typed("valid_for", str(limit.longest)),
         "reason": visit.typed("reason"),

@@ -23,7 +23,7 @@ def escalation_page(visit: Visit, escalation_id: UUID) -> HttpResponse:
     if (posted := visit.posted) is not None:
         choice, reason = posted.get("choice", ""), posted.get("reason", "")
         try:
-            require(visit.rights, Right.RESOLVE, escalation.run.job_id)
+            require(visit.rights, Right.RESOLVE, escalation.run.root_job_id)
             receipt = fields.read([_receipt(visit, escalation)]).get("receipt") if choice == Choice.APPLIED else None
             resolving.resolve(visit.account, startup.catalog(), escalation.id, choice, reason, receipt)
             return visits.go(visit.http, visit.http.path)
@@ -49,7 +49,7 @@ def _context(visit: Visit, escalation: Escalation) -> dict[str, object]:
         "latest": queries.latest_request(call) if call else None,
         "ways": guidance.ways_on(escalation),
         "taken": next((way.label for way in told.ways if way.choice == escalation.choice), escalation.choice),
-        "may_resolve": visit.rights.may(Right.RESOLVE, escalation.run.job_id),
+        "may_resolve": visit.rights.may(Right.RESOLVE, escalation.run.root_job_id),
         "receipt": _receipt(visit, escalation),
         "tried": {name: visit.typed(name) for name in ("choice", "reason")},
     }

@@ -34,7 +34,7 @@ def inbox(visit: Visit) -> HttpResponse:
     escalations, my_escalations = queries.unresolved_escalations(rights), queries.theirs_to_resolve(rights)
     work, my_work = queries.unaccepted_runs(rights), queries.theirs_to_accept(rights)
 
-    to_accept, other_work = _by_job(work, my_work, "job")
+    to_accept, other_work = _by_job(work, my_work, "root_job")
     to_decide, other_requests = _by_job(requests, my_requests)
     to_resolve, other_escalations = _by_job(escalations, my_escalations)
     counts = {
@@ -53,7 +53,7 @@ def inbox(visit: Visit) -> HttpResponse:
 
     if show == "others":
         my_requests, my_escalations, my_work = ~my_requests, ~my_escalations, ~my_work
-    in_job = Q(run__job=job) if job else Q()
+    in_job = Q(run__root_job=job) if job else Q()
     window = slice((number - 1) * PAGE, number * PAGE + 1)
     requests = requests.filter(my_requests, in_job).select_related("run__started_by")
     requests = requests.annotate(batch_text=Case(When(call=None, then="text"))).defer(
@@ -62,7 +62,7 @@ def inbox(visit: Visit) -> HttpResponse:
     escalations = escalations.filter(my_escalations, in_job).defer("text", "run__input", "run__result")
     asking = [] if show in ("escalations", "work") else list(requests.order_by("decide_by", "id")[window])
     stuck = [] if show in ("requests", "work") else list(escalations.order_by("created_at", "id")[window])
-    work = work.filter(my_work, Q(job=job) if job else Q()).defer("input", "result")
+    work = work.filter(my_work, Q(root_job=job) if job else Q()).defer("input", "result")
     filled = queries.seats_filled(asking)
     changes = [] if show or job or number > 1 else rulebooks.theirs_to_confirm(rights)
 
@@ -93,7 +93,7 @@ def _subject(request: Request) -> Call | Proposal:
 
 
 def _by_job(
-    rows: QuerySet[Request] | QuerySet[Escalation] | QuerySet[Run], mine: Q, job: str = "run__job"
+    rows: QuerySet[Request] | QuerySet[Escalation] | QuerySet[Run], mine: Q, job: str = "run__root_job"
 ) -> tuple[Counter[str], Counter[str]]:
     """How many are mine in each job, and how many are not."""
     own, others = Counter[str](), Counter[str]()

@@ -79,7 +79,7 @@ def _act(visit: Visit, run: Run, posted: QueryDict) -> None:
 
 
 def _signal(visit: Visit, run: Run, posted: QueryDict) -> None:
-    queries.require(visit.rights, Right.START, run.job_id)
+    queries.require(visit.rights, Right.START, run.root_job_id)
     catalog = startup.catalog()
     for form in signals.forms(catalog.get(run.job_id), run, posted):
         if form.name == posted.get("signal"):
@@ -155,10 +155,10 @@ def _history(visit: Visit, run: Run) -> dict[str, object]:
 
 
 def _controls(visit: Visit, run: Run) -> dict[str, object]:
-    steers, posted = visit.rights.may(Right.STEER, run.job_id), visit.posted
-    may_signal = not run.is_final and visit.rights.may(Right.START, run.job_id)
+    steers, posted = visit.rights.may(Right.STEER, run.root_job_id), visit.posted
+    may_signal = not run.is_final and visit.rights.may(Right.START, run.root_job_id)
     awaits_acceptance = bool(run.acceptor) and run.state in MOVING
-    accepts = list(acceptors(run.acceptor, run.job_id)) if awaits_acceptance else []
+    accepts = list(acceptors(run.acceptor, run.root_job_id)) if awaits_acceptance else []
     return {
         "awaits_acceptance": awaits_acceptance,
         "acceptors": accepts,

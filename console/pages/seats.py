@@ -66,7 +66,7 @@ def tally(request: Request) -> Tally:
         counting = list({vote.voter_id: vote for vote in votes if vote.voter.username in names}.values())
         filled = required.seats
     else:
-        counting = quorum.counting_votes(request, request.run.job_id, required) if votes else []
+        counting = quorum.counting_votes(request, request.run.root_job_id, required) if votes else []
         filled = required.seats - quorum.missing(required, [vote.voter for vote in counting])
     approvals = [Approval(v, v in counting, list(codec.loads(v.narrow).items()), v.left_out) for v in votes]
     return Tally(required, approvals, filled)

@@ -4,6 +4,7 @@ from uuid import UUID
 
 from engine.actions import inputs
 from engine.nudging import nudge
+from narrows import Denied
 from narrows.problems import Conflict, Forbidden
 from principals.models import Account
 from principals.queries import acceptors, rights_of
@@ -27,16 +28,16 @@ def reject(account: Account, run_id: UUID, reason: str) -> None:
 
 def _answer(account: Account, run_id: UUID, state: RunState, reason: str) -> None:
     rights = rights_of(account)
-    queries.require(rights, Right.STEER, queries.visible_run(rights, run_id).job_id)
+    queries.require(rights, Right.STEER, queries.visible_run(rights, run_id).root_job_id)
     with changing(run_id, account.actor, under_control=True) as change:
         run = change.run
-        if run.acceptor and not acceptors(run.acceptor, run.job_id).filter(pk=account.pk).exists():
+        if run.acceptor and not acceptors(run.acceptor, run.root_job_id).filter(pk=account.pk).exists():
             raise Forbidden("no_right", f"{account.username} is not the person who accepts this job's work.")
         if run.is_final:
             raise Conflict("run_finished", f"The run is already {run.state}. {run.reason}")
         if not run.acceptor or run.state not in MOVING:
             raise Conflict("wrong_state", f"The run is {run.state}, and has no work that waits to be accepted.")
-        lifecycle.finish(change, state, reason)
+        lifecycle.finish(change, state, reason, Denied if state is RunState.DECLINED else None)
         if run.leased_by:
             change.wake()
     nudge(run_id)

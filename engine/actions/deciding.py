@@ -56,7 +56,7 @@ def vote(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot) -
                 return None
             nudge(request.run_id)
             if request.state == RequestState.PENDING:
-                grants.bind(change, request, policy.in_force(request.run.job_id))
+                grants.bind(change, request, policy.in_force(*request.run.path))
             if request.is_overdue(change.now):
                 requests.expire(change, request)
                 change.wake()
@@ -72,7 +72,7 @@ def vote(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot) -
 def revoke(account: Account, request_id: UUID, reason: str) -> Revocation:
     rights = rights_of(account)
     request = queries.visible_request(rights, request_id)
-    require(rights, Right.STEER, request.run.job_id)
+    require(rights, Right.STEER, request.run.root_job_id)
     reason = inputs.reason(reason, required=True)
     with changing(request.run_id, account.actor) as change:
         request = queries.visible_request(rights, request_id)
@@ -98,7 +98,7 @@ def revoke(account: Account, request_id: UUID, reason: str) -> Revocation:
 
 def _cast(change: Change, account: Account, request: Request, ballot: Ballot, final: FinalCall | None) -> None:
     if final and not request.is_batch:
-        narrowed = policy.in_force(request.run.job_id).require(policy.subject_of(request.proposal, final.arguments))
+        narrowed = policy.in_force(*request.run.path).require(policy.subject_of(request.proposal, final.arguments))
         if narrowed.forbidden:
             raise Invalid("forbidden_by_rule", f"It cannot be narrowed to that. {narrowed.forbidden}")
         grants.tighten(change, request, narrowed)
@@ -129,7 +129,7 @@ def _require_seat(account: Account, request: Request, *, approves: bool) -> None
 
 
 def _earlier(request: Request) -> list[Vote]:
-    return quorum.counting_votes(request, request.run.job_id, request.requirement)
+    return quorum.counting_votes(request, request.run.root_job_id, request.requirement)
 
 
 def _own_vote(account: Account, request: Request) -> Vote | None:

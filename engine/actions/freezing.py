@@ -29,8 +29,8 @@ def freeze(account: Account, catalog: Catalog, reason: str, *, job: str = "", to
         # A misspelt name must not look like a freeze that worked.
         if tool and not any(catalog.write(name, tool) for name in ([job] if job else catalog)):
             raise Invalid("no_such_tool", f"There is no write {codec.shorten(tool, 100)!r} to freeze.", field="tool")
-        scope = {name: value for name, value in (("run__job", job), ("tool", tool)) if value}
-        in_flight = [str(call) for call in queries.calls_in_flight().filter(**scope).values_list("id", flat=True)]
+        caught = queries.calls_in_flight().filter(_of_job(job), Q(tool=tool) if tool else Q())
+        in_flight = [str(call) for call in caught.values_list("id", flat=True)]
         made = Freeze.objects.create(
             job=job, tool=tool, reason=reason, frozen_by=account, frozen_at=chain.now, in_flight=codec.dumps(in_flight)
         )
@@ -63,7 +63,11 @@ def _require(rights: Rights, job: str) -> None:
         raise Forbidden("no_right", f"{rights.name} may not stop or resume the work of every job. Name one.")
 
 
+def _of_job(job: str) -> Q:
+    return queries.involving(job, "run__") if job else Q()
+
+
 def _wake(account: Account, about: Freeze) -> None:
-    of_job = Q(run__job=about.job) if about.job else Q()
+    of_job = _of_job(about.job)
     granted = Request.objects.filter(of_job, state=RequestState.GRANTED, place=None).values_list("run", flat=True)
     wake_all(account, [*granted, *queries.calls_in_flight().filter(of_job).values_list("run", flat=True)])

@@ -81,7 +81,8 @@ def confirm(account: Account, job: str, version: int) -> None:
             raise Conflict("rules_changed", "Whoever proposed this is no longer an owner. Propose it again.")
         Rulebook.objects.filter(job=job, state=RulebookState.ACTIVE).update(state=RulebookState.REPLACED)
         _close(chain, book, account, RulebookState.ACTIVE, "")
-    wake_all(account, Request.objects.filter(run__job=job, state__in=LIVE, place=None).values_list("run", flat=True))
+    bound = Request.objects.filter(queries.involving(job, "run__"), state__in=LIVE, place=None)
+    wake_all(account, bound.values_list("run", flat=True))
 
 
 def reject(account: Account, job: str, version: int, reason: str) -> None:

@@ -4,20 +4,22 @@ from uuid import UUID
 
 from approvals import guidance, queries
 from approvals.actions import escalations, requests
+from approvals.actions.budgets import extend
 from approvals.models import Escalation
 from approvals.states import Choice, EscalationKind, EscalationState
 from engine.actions import inputs
-from engine.actions.steering import cancel_run
+from engine.actions.steering import cancel_run, unpause
 from engine.catalog import Catalog
 from engine.nudging import nudge
 from engine.stages import settling
-from narrows import Denied, Expired, NotApplied, Refused, codec
+from narrows import Budget, Denied, Expired, NotApplied, NotDone, Refused, codec
 from narrows.codec import Json
 from narrows.parameters import explain
 from narrows.problems import Conflict, Invalid
 from principals.models import Account
 from principals.queries import rights_of
 from principals.roles import Right
+from runs import budgets
 from runs.actions import calls, lifecycle
 from runs.changes import Change, changing
 from runs.models import Call
@@ -26,12 +28,21 @@ from runs.states import IN_DOUBT, RunState
 
 
 def resolve(
-    account: Account, catalog: Catalog, escalation_id: UUID, choice: str, reason: str, receipt: Json = None
+    account: Account,
+    catalog: Catalog,
+    escalation_id: UUID,
+    choice: str,
+    reason: str,
+    receipt: Json = None,
+    budget: Budget | None = None,
 ) -> None:
-    """`receipt` goes with the choice "applied": it is what the job gets in place of the tool's own."""
+    """`receipt` goes with the choice "applied": it is what the job gets in place of the tool's own.
+
+    `budget` goes with "extend", and has the new totals.
+    """
     rights = rights_of(account)
     escalation = queries.visible_escalation(rights, escalation_id)
-    require(rights, Right.RESOLVE, escalation.run.job_id)
+    require(rights, Right.RESOLVE, escalation.run.root_job_id)
     reason, receipt = inputs.reason(reason, required=True), inputs.data(receipt, "receipt")
     if choice == Choice.APPLIED and escalation.call and escalation.kind == EscalationKind.UNKNOWN_OUTCOME:
         _check_receipt(catalog, escalation.run.job_id, escalation.call, receipt)
@@ -49,7 +60,9 @@ def resolve(
         if chosen is Choice.STOP:
             cancel_run(change, f"Stopped by {account.username}: {reason}")
         elif chosen is Choice.CLOSE:
-            lifecycle.finish(change, RunState.UNVERIFIED, f"Closed by {account.username}, not done: {reason}")
+            lifecycle.finish(change, RunState.UNVERIFIED, f"Closed by {account.username}, not done: {reason}", NotDone)
+        elif chosen is Choice.EXTEND:
+            _extend(change, escalation, budget)
         elif escalation.call:
             _for_call(change, escalation, escalation.call, chosen, reason, receipt)
         elif chosen is Choice.REFUSE:
@@ -84,6 +97,19 @@ def _check_receipt(catalog: Catalog, job: str, call: Call, receipt: Json) -> Non
     except Exception as error:
         detail = f"The job will use this as the result of {call.tool}, and it does not fit: {explain(error)}"
         raise Invalid("invalid_receipt", detail, field="receipt") from None
+
+
+def _extend(change: Change, escalation: Escalation, budget: Budget | None) -> None:
+    to, most = {**escalation.findings.extension, **(budgets.stated(budget) if budget else {})}, budgets.most(change.run)
+    for measure, amount in to.items():
+        if measure not in most:
+            raise Invalid("invalid_budget", f"This run has no budget of its own for {measure}.", field=measure)
+        if amount < most[measure] + (measure in escalation.findings.extension):
+            detail = f"Give the new total, which must be more than {budgets.spell(measure, most[measure])}."
+            raise Invalid("invalid_budget", detail, field=measure)
+    extend(change, to)
+    if change.run.state == RunState.PAUSED and change.run.reason == escalation.summary:
+        unpause(change)
 
 
 def _for_call(change: Change, escalation: Escalation, call: Call, choice: Choice, reason: str, receipt: Json) -> None:

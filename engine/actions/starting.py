@@ -63,7 +63,7 @@ def start(
     while True:
         try:
             with transaction.atomic():
-                started = _start_or_join(account, name, arguments, person, join_key)
+                started = _start_or_join(account, job, arguments, person, join_key)
                 if key:
                     StartKey.objects.create(account=account, key=key, body_digest=body, run=started.run)
         except IntegrityError:
@@ -88,9 +88,9 @@ def validate_input(job: AnyJob, given: Mapping[str, Json]) -> Arguments:
 def send_signal(account: Account, catalog: Catalog, run_id: UUID, name: str, value: Json, *, key: str = "") -> None:
     """Anyone who could start the job may signal its runs. The same `key` again sends nothing."""
     rights, run = rights_of(account), Run.objects.filter(pk=run_id).first()
-    if run is None or not rights.may(Right.START, run.job_id):
+    if run is None or not rights.may(Right.START, run.root_job_id):
         run = queries.visible_run(rights, run_id)
-    queries.require(rights, Right.START, run.job_id)
+    queries.require(rights, Right.START, run.root_job_id)
     value, key = inputs.data(value, "value"), key and codec.digest(f"{account.pk}:{codec.clean(key)}")
     _check_signal(catalog.get(run.job_id), name, value)
     with changing(run_id, account.actor) as change:
@@ -116,12 +116,14 @@ def _check_signal(job: AnyJob | None, name: str, value: Json) -> None:
         raise Invalid("invalid_signal", explain(error)) from None
 
 
-def _start_or_join(account: Account, job: str, arguments: Arguments, person: Account | None, join_key: str) -> Started:
-    if join_key and (run := Run.objects.filter(job=job, join_key=join_key, finished_at=None).first()):
+def _start_or_join(
+    account: Account, job: AnyJob, arguments: Arguments, person: Account | None, join_key: str
+) -> Started:
+    if join_key and (run := Run.objects.filter(job=job.name, join_key=join_key, finished_at=None).first()):
         with changing(run.id, account.actor) as change:
             change.record("run.joined")
         return Started(run, False)
-    return Started(lifecycle.create(account, job, arguments, person, join_key), True)
+    return Started(lifecycle.create(account, job.name, arguments, job.budget, person, join_key), True)
 
 
 def _by_key(account: Account, key: str, body: str) -> Run | None:

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from approvals.actions import escalations, requests
 from approvals.queries import halting_escalations, open_escalations
-from approvals.states import ABOUT_AN_EFFECT
+from approvals.states import ABOUT_AN_EFFECT, EscalationKind
 from engine.actions import inputs
 from engine.nudging import nudge
 from narrows import Revoked
@@ -22,8 +22,8 @@ from runs.states import MOVING, RunState
 
 
 def may_cancel(rights: Rights, run: Run) -> bool:
-    own = run.started_by_id == rights.account_id and rights.may(Right.START, run.job_id)
-    return own or rights.may(Right.STEER, run.job_id)
+    own = run.started_by_id == rights.account_id and rights.may(Right.START, run.root_job_id)
+    return own or rights.may(Right.STEER, run.root_job_id)
 
 
 def cancel(account: Account, run_id: UUID, reason: str = "") -> list[Call]:
@@ -33,7 +33,7 @@ def cancel(account: Account, run_id: UUID, reason: str = "") -> list[Call]:
         if change.run.state != RunState.CANCELLED:
             _require(change, "cancelled", not change.run.is_final)
             cancel_run(change, f"Cancelled by {account.username}{f': {reason}' if reason else '.'}")
-        return list(queries.started_calls(run_id))
+        return list(queries.started_calls(change.run))
 
 
 def pause(account: Account, run_id: UUID, reason: str = "") -> None:
@@ -48,11 +48,16 @@ def pause(account: Account, run_id: UUID, reason: str = "") -> None:
 def resume(account: Account, run_id: UUID) -> None:
     with _steering(account, run_id) as change:
         _require(change, "resumed", change.run.state == RunState.PAUSED)
-        if escalation := halting_escalations(run_id).first():
-            change.move(RunState.ESCALATED, escalation.summary)
-        else:
-            change.go_on()
-        change.record("run.resumed", state=change.run.state)
+        if open_escalations(run_id).filter(kind=EscalationKind.BUDGET).exists():
+            raise Conflict("budget_spent", "The run has spent its budget. It goes on when an owner extends that.")
+        unpause(change)
+
+
+def unpause(change: Change) -> None:
+    change.go_on()
+    if escalation := halting_escalations(change.run.id).first():
+        change.move(RunState.ESCALATED, escalation.summary)
+    change.record("run.resumed", state=change.run.state)
 
 
 def wake_all(account: Account, run_ids: Iterable[UUID]) -> None:
@@ -64,12 +69,18 @@ def wake_all(account: Account, run_ids: Iterable[UUID]) -> None:
 
 
 def cancel_run(change: Change, reason: str) -> None:
+    """With everything under it, in the one commit."""
+    for each in (*change.below(), change):
+        _cancel(each, reason)
+
+
+def _cancel(change: Change, reason: str) -> None:
     requests.refuse_waiting(change, Revoked(reason), granted_too=True)
     for escalation in open_escalations(change.run.id).exclude(kind__in=ABOUT_AN_EFFECT):
         escalations.close(change, escalation, None, reason)
-    if started := sorted({call.tool for call in queries.started_calls(change.run.id)}):
+    if started := sorted({call.tool for call in queries.started_calls(change.run)}):
         reason = f"{reason.removesuffix('.')}. {', '.join(started)} had already started, and is not undone."
-    lifecycle.finish(change, RunState.CANCELLED, reason)
+    lifecycle.finish(change, RunState.CANCELLED, reason, Revoked)
     if change.run.leased_by or queries.open_calls(change.run.id).exists():
         change.wake()
 
@@ -79,7 +90,7 @@ def _steering(account: Account, run_id: UUID, *, own_is_enough: bool = False) ->
     rights = rights_of(account)
     run = queries.visible_run(rights, run_id)
     if not (own_is_enough and may_cancel(rights, run)):
-        queries.require(rights, Right.STEER, run.job_id)
+        queries.require(rights, Right.STEER, run.root_job_id)
     with changing(run_id, account.actor) as change:
         yield change
     nudge(run_id)

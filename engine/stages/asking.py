@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
+from django.db.models import F, Q, QuerySet
+
 from approvals import policy, queries, quorum
 from approvals.actions import escalations, grants, requests
 from approvals.models import Request
@@ -12,13 +14,15 @@ from approvals.proposal import Basis, Proposal
 from approvals.states import LIVE, EscalationKind, RequestState
 from audit import clock
 from engine import faults, recovery
-from engine.catalog import AnyJob, AnyWrite
+from engine.catalog import AnyWrite
 from engine.hooks import HookFailed, Hooks
+from engine.remit import Remit
 from engine.stages import admitting, drift, looking_up
 from engine.stops import Suspend, Woken
 from engine.turn import Turn
-from narrows import Denied, Duplicate, Failed, NarrowsError, codec, contract
+from narrows import Denied, Duplicate, Failed, NarrowsError, NotAllowed, codec, contract
 from narrows.codec import Arguments
+from runs import budgets
 from runs.actions import calls
 from runs.actions.leases import Stop
 from runs.changes import Change
@@ -53,7 +57,7 @@ def tend(turn: Turn, request: Request) -> Stop:
         raise Woken
     if request.state != RequestState.PENDING:
         return Stop()
-    if request.judged_under != (rules := policy.in_force(turn.run.job_id)).stamp:
+    if request.judged_under != (rules := policy.in_force(*turn.run.path)).stamp:
         with turn.deciding() as change:
             grants.bind(change, request, rules)
         raise Woken
@@ -83,6 +87,12 @@ def is_too_often(same: int, same_target: int) -> bool:
     return same >= MOST_SAME_REFUSALS or same_target >= MOST_REFUSALS_A_TARGET
 
 
+def not_as_asked(turn: Turn) -> QuerySet[Call]:
+    """The calls that were refused or narrowed. In the whole tree, so that a new child is no way around a no."""
+    narrowed = Q(state=CallState.APPLIED) & ~Q(applied_attempt__arguments=F("arguments"))
+    return Call.objects.filter(Q(state=CallState.REFUSED) | narrowed, run__root=turn.run.root_id)
+
+
 def hold_until_retry(call: Call, deadline: datetime | None = None) -> None:
     if call.retry_at and clock.now() < call.retry_at:
         reason = f"A hook of {call.tool} failed, and will be tried again."
@@ -94,7 +104,8 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     tool = turn.tool_for(call)
     if tool is None or turn.job is None:
         return escalate_missing(turn, call)
-    if call._state.adding and _escalate_if_repeated(turn, call):
+    overruled = _overruled(turn, call) if previous is None else []
+    if call._state.adding and _escalate_if_repeated(turn, call, overruled):
         return None
     if holder := once_holder(call):
         return refuse(turn, call, duplicate_of(holder))
@@ -106,9 +117,11 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
         arguments = tool.parameters.normalise(codec.loads((sent or call).arguments), stored=True)
         if call.ruled_out and looking_up.found(turn, call, tool):
             return None
-        proposal = _draft(turn.job, tool, call, arguments, hooks)
+        proposal = _draft(turn, Remit.of(turn.run, turn.job, turn.site.catalog), tool, call, arguments, hooks)
         if previous:
             drift.check_since(previous, proposal)
+    except NotAllowed as error:
+        return _escalate_changed(turn, call, error.reason)
     except Failed as error:
         return _escalate_changed(turn, call, f"The stored arguments no longer fit {call.tool}. {error.reason}")
     except drift.Objection as objection:
@@ -117,11 +130,12 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     except HookFailed as error:
         return _after_failed_hook(turn, call, error, asked_before=previous is not None)
 
-    rules, subject = policy.in_force(turn.run.job_id), policy.subject_of(proposal)
+    rules, subject = policy.in_force(*turn.run.path), policy.subject_of(proposal)
     if (required := rules.require(subject)).forbidden:
         return refuse(turn, call, Denied(required.forbidden))
-    # Whatever is asked again is not routine, and people may already have narrowed it.
-    standing = None if previous else policy.granting(rules, subject, clock.now())
+    # It is not routine if people may already have refused or narrowed it, or if its grounds are in doubt.
+    unusual = previous or overruled or drift.is_in_doubt(proposal.basis)
+    standing = None if unusual else policy.granting(rules, subject, clock.now())
     request = Request(call=call, number=previous.number + 1 if previous else 1, judged_under=rules.stamp)
     if call.batch_id and not standing:
         request.place, request.group = call.position, proposal.group
@@ -162,8 +176,10 @@ def _escalate_changed(turn: Turn, call: Call, why: str) -> None:
         escalations.open_escalation(change, EscalationKind.CHANGED_CODE, summary, known, call=about)
 
 
-def _draft(job: AnyJob, tool: AnyWrite, call: Call, arguments: Arguments, hooks: Hooks) -> Proposal:
-    basis, terms = Basis.parse(call.grounds), tool.terms
+def _draft(turn: Turn, remit: Remit, tool: AnyWrite, call: Call, arguments: Arguments, hooks: Hooks) -> Proposal:
+    job, terms = remit.job, tool.terms
+    remit.require(tool, arguments)
+    basis = drift.refreshed(hooks, remit, Basis.parse(call.grounds))
     target, once = admitting.names(tool, arguments)
     drift.check_pins(hooks, job, basis)
     facts = hooks.facts(arguments)
@@ -174,6 +190,7 @@ def _draft(job: AnyJob, tool: AnyWrite, call: Call, arguments: Arguments, hooks:
     return Proposal(
         nonce=secrets.token_hex(16),
         job=job.name,
+        above=turn.run.path[:-1],
         call=call.key,
         tool=tool.name,
         kind=tool.kind,
@@ -201,18 +218,23 @@ def _draft(job: AnyJob, tool: AnyWrite, call: Call, arguments: Arguments, hooks:
     )
 
 
-def _escalate_if_repeated(turn: Turn, call: Call) -> bool:
-    if not call.position:
-        return False
-    refused = list(turn.run.calls.filter(state=CallState.REFUSED, tool=call.tool, target=call.target))
-    same = sum(earlier.given_digest == call.given_digest for earlier in refused)
+def _overruled(turn: Turn, call: Call) -> list[Call]:
+    if not call.position and not turn.run.parent_id:
+        return []
+    return list(not_as_asked(turn).filter(tool=call.tool, target=call.target).order_by("created_at", "position"))
+
+
+def _escalate_if_repeated(turn: Turn, call: Call, refused: list[Call]) -> bool:
+    same = sum(
+        codec.canonical(codec.loads(e.arguments)) == codec.canonical(codec.loads(call.arguments)) for e in refused
+    )
     if not is_too_often(same, len(refused)):
         return False
     with _deciding_on(turn, call) as change:
         summary = f"{call.tool} is proposed again after {len(refused)} refusals."
-        latest = sorted(refused, key=lambda earlier: earlier.position)[-MOST_SAME_REFUSALS:]
+        latest = refused[-MOST_SAME_REFUSALS:]
         known = [
-            *(f"{earlier.error}: {earlier.reason}" for earlier in latest),
+            *(f"{earlier.error}: {earlier.reason}" if earlier.error else "It ran narrowed." for earlier in latest),
             "Nobody has been asked this time.",
         ]
         escalations.open_escalation(change, EscalationKind.REPEATED, summary, known, call=call)
@@ -224,5 +246,6 @@ def _deciding_on(turn: Turn, call: Call, *, under_control: bool = False) -> Iter
     """A new call is stored with whatever first happens to it, which saves a commit."""
     with turn.deciding(under_control=under_control) as change:
         if call._state.adding:
+            turn.afford(budgets.CALL)
             calls.propose(change, call)
         yield change

@@ -36,7 +36,7 @@ def check(change: Change, call: Call, cleared: Cleared, request: Request, *, fir
     """Raises Objection if the grant is void, and Suspend while its write is frozen."""
     _check_pinned(call, cleared, request)
     _check_freezes(request, first=first)
-    rules, subject = policy.in_force(change.run.job_id), policy.subject_of(request.proposal, cleared.arguments)
+    rules, subject = policy.in_force(*change.run.path), policy.subject_of(request.proposal, cleared.arguments)
     decided, grant = request.batch or request, request.grant
     required = decided.requirement.both(rules.require(subject)).both(rules.require(policy.subject_of(request.proposal)))
     if required.forbidden:
@@ -52,7 +52,7 @@ def check(change: Change, call: Call, cleared: Cleared, request: Request, *, fir
             raise Objection(_ALTERED, "escalate")
         return Warrant([f"rule:{rule.name}"], standing=(rule, subject))
 
-    votes = quorum.counting_votes(decided, change.run.job_id, required)
+    votes = quorum.counting_votes(decided, change.run.root_job_id, required)
     _check_votes(cleared, request, decided, votes)
     if quorum.missing(required, [vote.voter for vote in votes]):
         if not decided.votes.filter(decision=Decision.APPROVE).exists():
@@ -98,7 +98,7 @@ def _check_votes(cleared: Cleared, request: Request, decided: Request, votes: li
 def _check_freezes(request: Request, *, first: bool) -> None:
     """Whoever approved before a freeze did not know of it, so their grant does not outlast it."""
     grant = request.grant
-    for freeze in freezes.bearing_on(request.proposal.job, request.proposal.tool, after=grant.last_freeze):
+    for freeze in freezes.bearing_on(request.proposal.path, request.proposal.tool, after=grant.last_freeze):
         if first and freeze.pk > grant.last_freeze:
             raise Objection(f"Writes were frozen after it was approved: {freeze.reason}")
         if freeze.lifted_at is None:

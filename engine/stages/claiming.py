@@ -15,7 +15,7 @@ from narrows import codec
 from runs.actions import calls
 from runs.models import Attempt, Call
 from runs.queries import once_holder
-from runs.states import AttemptState, CallState, RunState
+from runs.states import AttemptState, CallState
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,10 @@ def claim(turn: Turn, call: Call, cleared: Cleared, *, not_after: datetime | Non
     tool, first = cleared.tool, call.state == CallState.WAITING
     with turn.deciding(under_control=True) as change:
         expires = time.monotonic() + tool.timeout
-        if change.run.state != RunState.RUNNING:
+        if not turn.running:
             raise Suspend
+        if first:
+            turn.afford({})
         request = queries.latest_request(call)
         if request is None or request.state != (RequestState.GRANTED if first else RequestState.USED):
             raise Woken

@@ -1,12 +1,19 @@
 """Reading again what a request relies on."""
 
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
 from approvals import differences
 from approvals.differences import Difference
 from approvals.models import Escalation, Request
-from approvals.proposal import Basis, Proposal
+from approvals.proposal import Basis, Exhibit, Proposal
 from approvals.states import EscalationKind
+from audit import clock
 from engine.catalog import AnyJob
-from engine.hooks import Hooks
+from engine.hooks import HookFailed, Hooks
+from engine.remit import Remit
+from narrows import NotAllowed, ReadTool, codec, limits
 from narrows.codec import Arguments
 from narrows.terms import OnChange
 
@@ -25,6 +32,42 @@ def check_pins(hooks: Hooks, job: AnyJob, basis: Basis) -> None:
         changes += differences.between(pin.value, hooks.reread(job, pin.tool, pin.arguments), pin.tool)
     if changes:
         raise Objection(f"What the job read has changed: {differences.sentence(changes)}.", "raise", changes)
+
+
+def refreshed(hooks: Hooks, remit: Remit, basis: Basis) -> Basis:
+    """With a model's old reads made again. One that cannot be read stays, and shows its age."""
+    if basis.fresh_for is None:
+        return basis
+    now, evidence = clock.now(), []
+    for exhibit in basis.evidence:
+        if (read := rereadable(remit, exhibit)) and is_old(exhibit, now, basis.fresh_for):
+            with suppress(HookFailed):
+                value = codec.excerpt(hooks.reread(remit.job, read[0].name, read[1]), limits.limits().evidence_bytes)
+                earlier = exhibit if differences.between(exhibit.value, value) else None
+                fresh = {"value": value, "read_at": now, "earlier": earlier, "imported": False}
+                exhibit = exhibit.model_copy(update=fresh)
+        evidence.append(exhibit)
+    return basis.model_copy(update={"evidence": evidence})
+
+
+def is_in_doubt(basis: Basis) -> bool:
+    if basis.imported or basis.fresh_for is None:
+        return basis.imported
+    now = clock.now()
+    return any(exhibit.earlier or is_old(exhibit, now, basis.fresh_for) for exhibit in basis.evidence)
+
+
+def is_old(exhibit: Exhibit, now: datetime, fresh_for: float) -> bool:
+    return exhibit.imported or (exhibit.read_at is not None and (now - exhibit.read_at).total_seconds() > fresh_for)
+
+
+def rereadable(remit: Remit, exhibit: Exhibit) -> tuple[ReadTool[Any, Any], Arguments] | None:
+    tool, arguments = remit.job.tools.get(exhibit.tool or ""), exhibit.arguments
+    if isinstance(tool, ReadTool) and isinstance(arguments, dict):
+        with suppress(NotAllowed):
+            remit.require(tool, arguments)
+            return tool, arguments
+    return None
 
 
 def check_facts(pinned: Arguments, facts: Arguments, reaction: OnChange) -> None:

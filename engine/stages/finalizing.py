@@ -6,6 +6,7 @@ from approvals.models import Request
 from engine import recovery
 from engine.catalog import WRITES, AnyWrite, version_need
 from engine.hooks import HookFailed, Hooks
+from engine.remit import Remit
 from engine.stages import admitting, asking, drift
 from engine.stages.drift import Objection
 from engine.stops import Suspend, Woken
@@ -47,6 +48,7 @@ def finalize(turn: Turn, call: Call, request: Request, tool: AnyWrite) -> Cleare
     try:
         values = tool.parameters.decode(arguments)
         names = admitting.names(tool, arguments)
+        Remit.of(turn.run, turn.site.catalog[proposal.job], turn.site.catalog).require(tool, proposal.arguments)
     except Failed as error:
         raise Objection(f"The granted arguments are no longer valid. {error.reason}") from None
     if names != (proposal.target, proposal.once):

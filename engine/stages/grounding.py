@@ -1,29 +1,38 @@
 """Turning what a job gave to `because` into evidence and pins, from the run's own record."""
 
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from uuid import UUID
 
 from approvals.proposal import Basis, Exhibit, Pin
-from engine.catalog import AnyJob
+from engine.remit import Remit
 from engine.stages import admitting
 from narrows import Evidence, InvalidArguments, Prepared, codec, limits
-from narrows.calls import Grounds
+from narrows.calls import MOST_EXHIBITS, Grounds
 from runs import queries
 from runs.models import Step
 
 _DEFAULT_EXHIBITS = 8
-_MOST_EXHIBITS = 50
 _RECENT_READS = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settled(Grounds):
+    """A model's grounds, which the engine has already taken from the record."""
+
+    basis: Basis
 
 
 class Record:
     """The run's reads so far. One serves every item of a batch."""
 
-    def __init__(self, run_id: UUID, job: AnyJob) -> None:
-        self.run_id, self._reads, self._job = run_id, queries.answered_reads(run_id), job
+    def __init__(self, run_id: UUID, remit: Remit) -> None:
+        self.run_id, self.remit, self._reads = run_id, remit, queries.answered_reads(run_id)
 
     def resolve(self, grounds: Grounds, *, recent_by_default: bool = True) -> Basis:
+        if isinstance(grounds, Settled):
+            return grounds.basis
         explanation = codec.clean(grounds.explanation)
         try:
             limits.enforce("reason_characters", len(explanation), "The length of the explanation")
@@ -31,8 +40,8 @@ class Record:
             raise InvalidArguments(str(error)) from None
         if grounds.evidence is None:
             evidence = self.latest() if recent_by_default else []
-        elif len(grounds.evidence) > _MOST_EXHIBITS:
-            raise InvalidArguments(f"evidence= has {len(grounds.evidence)} items, and the most is {_MOST_EXHIBITS}.")
+        elif len(grounds.evidence) > MOST_EXHIBITS:
+            raise InvalidArguments(f"evidence= has {len(grounds.evidence)} items, and the most is {MOST_EXHIBITS}.")
         else:
             evidence = [self.exhibit(item) for item in grounds.evidence]
         return Basis(explanation=explanation, evidence=evidence, unchanged=[self.pin(p) for p in grounds.unchanged])
@@ -41,17 +50,17 @@ class Record:
         newest: dict[tuple[str, str], Step] = {}
         for step in self._reads[:_DEFAULT_EXHIBITS]:
             newest.setdefault((step.name, step.digest), step)
-        return [self._of_read(step, "") for step in reversed(newest.values())]
+        return [of_read(step, "") for step in reversed(newest.values())]
 
     def exhibit(self, item: object) -> Exhibit:
         title, value = (str(item.title), item.value) if isinstance(item, Evidence) else ("", item)
         title = codec.shorten(codec.clean(title), 200)
         if isinstance(value, Prepared):
-            return self._of_read(self._made(value), title)
+            return of_read(self._made(value), title)
         stored = codec.storable(value)
         # A bare number or word can equal a read's result by chance, which would give it a false source.
         if isinstance(stored, dict | list) and stored and (step := self._by_result.get(codec.canonical(stored))):
-            return self._of_read(step, title)
+            return of_read(step, title)
         return Exhibit(title=title, value=codec.excerpt(stored, limits.limits().evidence_bytes))
 
     def pin(self, prepared: Prepared[Any]) -> Pin:
@@ -69,7 +78,7 @@ class Record:
 
     def _made(self, prepared: Prepared[Any]) -> Step:
         name = prepared.tool.name
-        admitting.authorize(self._job, prepared.tool)
+        self.remit.require_listed(prepared.tool)
         step_id = self._newest.get((name, admitting.step_digest(admitting.validate(prepared))))
         if step_id is None:
             raise InvalidArguments(
@@ -78,12 +87,14 @@ class Record:
             )
         return self._reads.get(pk=step_id)
 
-    def _of_read(self, step: Step, title: str) -> Exhibit:
-        facts = codec.loads(step.payload.text)
-        return Exhibit(
-            title=title,
-            value=codec.excerpt(facts["result"], limits.limits().evidence_bytes),
-            tool=step.name,
-            arguments=facts["arguments"],
-            read_at=step.at,
-        )
+
+def of_read(step: Step, title: str = "") -> Exhibit:
+    facts = codec.loads(step.payload.text)
+    return Exhibit(
+        title=title,
+        value=codec.excerpt(facts["result"], limits.limits().evidence_bytes),
+        tool=step.name,
+        arguments=facts["arguments"],
+        read_at=step.at,
+        imported=facts.get("imported", False),
+    )

@@ -28,7 +28,7 @@ def read(turn: Turn, tool: ReadTool[Any, Any], arguments: Arguments, step: Step)
     with turn.changing() as change:
         if outcome.error is None:
             steps.record(change, step, StepState.DONE, result=outcome.value, **facts)
-        elif step.tries < tool.attempts and not isinstance(outcome.error, LimitExceeded):
+        elif step.tries < tool.attempts and not change.run.is_final and not isinstance(outcome.error, LimitExceeded):
             due_at = change.now + recovery.backoff(step.tries)
             steps.record(change, step, StepState.PENDING, due_at=due_at, reason=outcome.why, **facts)
         else:

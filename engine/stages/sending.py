@@ -89,5 +89,5 @@ def _store(turn: Turn, call: Call, claim: Claim, report: Report, *, late: bool) 
         if out_of_turn:
             nudge(call.run_id)
         else:
-            turn.run = change.run
+            turn.line = change.line
         return

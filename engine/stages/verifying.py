@@ -7,6 +7,7 @@ from approvals.actions import escalations
 from approvals.states import EscalationKind
 from audit import clock
 from engine import outcomes
+from engine.agent import correcting
 from engine.catalog import AnyJob
 from engine.live import Live
 from engine.stops import Suspend
@@ -17,7 +18,8 @@ from narrows.jobs import Check
 from runs.actions import leases, lifecycle
 from runs.actions.leases import Stop
 from runs.changes import Change
-from runs.models import Run
+from runs.models import Call, Run
+from runs.queries import under
 from runs.states import CallState, RunState, Wait
 
 _CHECK_SECONDS = 60.0
@@ -27,7 +29,7 @@ _TOLERATED_DELAY = timedelta(seconds=10)
 
 def verify(turn: Turn, job: AnyJob, check: Check, values: dict[str, object]) -> None:
     """Returns once the run is verified. Otherwise suspends it, for another look or for the owner."""
-    receipts = {name: outcomes.all_applied(turn.run.id, tool) for name, tool in job.writes.items()}
+    receipts = {name: outcomes.all_applied(turn.run, tool) for name, tool in job.writes.items()}
     live, began = Live("a done_when check", turn.is_cancelled, receipts=receipts), clock.now()
     outcome = live.hook(check.hook, values, None, _verdict, _CHECK_SECONDS)
     held = outcome.value is True
@@ -49,7 +51,7 @@ def verify(turn: Turn, job: AnyJob, check: Check, values: dict[str, object]) -> 
             lifecycle.finish(change, RunState.VERIFIED, f"{check.description}.")
             leases.release_finished(change)
             return
-        stop = _next(change, check, began, why)
+        stop = _next(change, check, began, why, judged=isinstance(outcome.error, NotDone | None))
     raise Suspend(stop)
 
 
@@ -70,7 +72,7 @@ def _holding_since(run: Run, check: Check, began: datetime, now: datetime) -> da
     return now
 
 
-def _next(change: Change, check: Check, began: datetime, why: str) -> Stop | None:
+def _next(change: Change, check: Check, began: datetime, why: str, *, judged: bool) -> Stop | None:
     run = change.run
     if run.holding_since:
         enough = run.holding_since + timedelta(seconds=check.holds_for)
@@ -82,13 +84,17 @@ def _next(change: Change, check: Check, began: datetime, why: str) -> Stop | Non
         pause = min(_pause(check.within), _pause((began - started).total_seconds() * 5))
         return Stop(Wait.CHECK, f"Not done yet. {why}", min(deadline, change.now + pause))
     known = [f"Done means: {check.description}.", why, *_withheld(run)]
+    if judged and correcting.send_back(change, known):
+        return None
+    if run.corrections:
+        known.append(f"The model was told so, and went on, {'once' if run.corrections == 1 else 'twice'}.")
     escalations.open_escalation(change, EscalationKind.CHECK, "The job ended, and its check does not hold.", known)
     return None
 
 
 def _withheld(run: Run) -> list[str]:
-    notes = []
-    for call in run.calls.select_related("applied_attempt").order_by("-position")[:20]:
+    notes, calls = [], Call.objects.filter(under(run, "run__")).select_related("applied_attempt")
+    for call in calls.order_by("-created_at", "-position")[:20]:
         if call.state != CallState.APPLIED:
             notes.append(f"{call.tool} was not applied. {call.reason}")
         for name, (asked, granted) in outcomes.narrowed(call).items():

@@ -34,6 +34,7 @@ Choice: TypeAlias = Literal[
     "continue",
     "close",
     "retry",
+    "extend",
     "stop",
 ]
 RunState: TypeAlias = Literal[
@@ -81,6 +82,8 @@ EscalationKind: TypeAlias = Literal[
     "changed_code",
     "crash",
     "stall",
+    "budget",
+    "model",
 ]
 
 

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from narrows import codec
 from narrows.codec import Json
 from narrows.errors import Failed, NarrowsError, NotApplied, Refused
+from runs import budgets
 from runs.changes import Change
 from runs.models import Attempt, Batch, Call, Once, Target
 from runs.states import (
@@ -28,6 +29,7 @@ _ROWS_AT_A_TIME = 500
 def propose(change: Change, call: Call) -> None:
     call.created_at = change.now
     call.save(force_insert=True)
+    change.charge(budgets.CALL)
     change.run.lost_leases = 0
     change.record(
         "call.proposed",
@@ -48,8 +50,9 @@ def propose_all(change: Change, batch: Batch, admitted: Sequence[tuple[Call, Fai
             call.state, call.settled_at = CallState.FAILED, change.now
             call.error, call.reason = type(failure).__name__, codec.clean(failure.reason)
     Call.objects.bulk_create([call for call, _ in admitted], _ROWS_AT_A_TIME)
+    change.charge(budgets.times(budgets.CALL, len(admitted)))
     change.run.lost_leases = 0
-    listed = [[call.key, call.tool, call.target, call.reason] for call, _ in admitted]
+    listed = [[str(call.id), call.tool, call.target, call.reason] for call, _ in admitted]
     change.record("batch.proposed", batch.first, size=batch.size, calls=listed)
 
 
@@ -132,7 +135,8 @@ def end_attempt(change: Change, attempt: Attempt, state: AttemptState, detail: s
 
 def lose_sight(change: Change, call: Call) -> None:
     _move(change, call, CallState.UNKNOWN)
-    change.run.interrupted = True
+    for run in change.line:
+        run.interrupted = True
     change.record("call.unknown", call.id, tool=call.tool, target=call.target)
 
 

@@ -1,7 +1,7 @@
 """How a worker takes, keeps and gives up a run."""
 
 import time
-from collections.abc import Collection, Set
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from uuid import UUID
@@ -9,6 +9,7 @@ from uuid import UUID
 from django.db import transaction
 
 from audit import clock
+from runs.budgets import Amounts
 from runs.changes import Change
 from runs.models import Run, Target
 from runs.states import RunState, Wait
@@ -42,6 +43,8 @@ class Stop:
     until: datetime | None = None
     needs: str = ""
     target: str | None = None
+    wants: Amounts | None = None
+    """What a budget had no room for."""
 
 
 def acquire(change: Change, worker: str, length: timedelta, offers: Set[str]) -> Lease | None:
@@ -50,7 +53,9 @@ def acquire(change: Change, worker: str, length: timedelta, offers: Set[str]) ->
     if not _is_ready(run, change.now, offers):
         return None
     if run.leased_by:
-        run.lost_leases, run.interrupted = run.lost_leases + 1, True
+        run.lost_leases += 1
+        for each in change.line:
+            each.interrupted = True
         change.record("lease.lost", run.leased_by, lost_leases=run.lost_leases)
     run.lease, run.leased_by, run.due_at = run.lease + 1, worker, change.now + length
     run.blocked_on = None
@@ -96,6 +101,8 @@ def renew(held: Collection[Lease]) -> None:
 def park(change: Change, stop: Stop, *, phase: str | None = None, remaining: str = "") -> None:
     """Gives the run up, and leaves its resume record. `phase` is None if the job was not replayed."""
     run = change.run
+    if not stop.waiting_for and (holder := held_by(change.line)):
+        stop = Stop(Wait.PARENT, f"Held while {holder.job_id} ({holder.short_id}) is {holder.state}.")
     run.leased_by, run.due_at, run.lost_leases = "", stop.until, 0
     if stop.needs != run.needs:
         run.needs, run.needs_since = stop.needs, change.now if stop.needs else None
@@ -115,6 +122,11 @@ def park(change: Change, stop: Stop, *, phase: str | None = None, remaining: str
         phase=run.phase,
         remaining=run.remaining,
     )
+
+
+def held_by(line: Sequence[Run]) -> Run | None:
+    """The ancestor that keeps the last of these runs from starting anything."""
+    return next((run for run in line[:-1] if run.state == RunState.PAUSED or run.is_final), None)
 
 
 def release_finished(change: Change) -> None:

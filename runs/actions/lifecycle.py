@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from decimal import Decimal
+from uuid import uuid4
 
 from audit import clock
-from narrows import codec
+from narrows import Budget, NarrowsError, codec
 from narrows.codec import Arguments, Json
 from principals.models import Account
+from runs import budgets
 from runs.changes import Change, changing
 from runs.models import Job, Run
 from runs.states import RunState
@@ -26,10 +27,21 @@ def job_named(name: str) -> Job:
     return Job.objects.get_or_create(name=name)[0]
 
 
-def create(account: Account, job: str, arguments: Arguments, on_behalf_of: Account | None, join_key: str) -> Run:
-    now = clock.now()
+def create(
+    account: Account,
+    job: str,
+    arguments: Arguments,
+    budget: Budget,
+    on_behalf_of: Account | None = None,
+    join_key: str = "",
+) -> Run:
+    now, run_id, most = clock.now(), uuid4(), budgets.of_root(budget)
     run = Run.objects.create(
+        id=run_id,
+        root_id=run_id,
         job_id=job,
+        root_job_id=job,
+        budget=codec.dumps(most),
         input=codec.dumps(arguments),
         started_by=account,
         on_behalf_of=on_behalf_of,
@@ -40,7 +52,7 @@ def create(account: Account, job: str, arguments: Arguments, on_behalf_of: Accou
     )
     with changing(run.id, account.actor) as change:
         behalf = on_behalf_of.username if on_behalf_of else None
-        change.record("run.created", job=job, input=arguments, on_behalf_of=behalf)
+        change.record("run.created", job=job, input=arguments, budget=most, on_behalf_of=behalf)
     return run
 
 
@@ -56,10 +68,6 @@ def ask_acceptance(change: Change, acceptor: str) -> None:
     change.record("acceptance.asked", acceptor)
 
 
-def add_cost(change: Change, usd: Decimal) -> None:
-    change.run.cost_micro_usd = (change.run.cost_micro_usd or 0) + round(usd * 1_000_000)
-
-
 def record_check(change: Change, *, held: bool, why: str, holding_since: datetime | None, reads: list[Json]) -> None:
     change.run.checked_at, change.run.holding_since = change.now, holding_since
     change.record("check.held" if held else "check.failed", why=why, reads=reads)
@@ -69,8 +77,18 @@ def restart_check(change: Change) -> None:
     change.run.returned_at, change.run.holding_since, change.run.checked_at = change.now, None, None
 
 
-def finish(change: Change, state: RunState, reason: str, **facts: Json) -> None:
+def send_back(change: Change) -> None:
+    """The job is replayed again, and returns again."""
+    change.run.returned_at = change.run.holding_since = change.run.checked_at = None
+    change.run.result, change.run.corrections = "", change.run.corrections + 1
+
+
+def finish(
+    change: Change, state: RunState, reason: str, raises: type[NarrowsError] | None = None, **facts: Json
+) -> None:
+    """`raises` is what a parent gets in place of a result."""
     change.move(state, reason)
+    change.run.error = raises.__name__ if raises else ""
     if not change.run.leased_by:
         change.run.due_at = None
     change.record(f"run.{state}", reason=reason, **facts)

@@ -1,15 +1,25 @@
 """Recording steps, and the signals that some of them wait for."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from narrows.codec import Json
+from runs import budgets
 from runs.changes import Change
 from runs.models import Signal, Step
-from runs.states import StepState
+from runs.states import StepKind, StepState
+
+COSTS: Mapping[str, budgets.Amounts] = {
+    StepKind.READ: budgets.CALL,
+    **dict.fromkeys([StepKind.STEP, StepKind.NOW, StepKind.SLEEP, StepKind.SIGNAL], budgets.STEP),
+}
+"""The others only keep account of work, but for a reply, which is paid for before it is asked for."""
 
 
 def record(change: Change, step: Step, state: StepState, *, due_at: datetime | None = None, **facts: Json) -> None:
     """Stores a new step, or the next state of a pending one."""
+    if step.pk is None:
+        change.charge(COSTS.get(step.kind, {}))
     event = change.record(f"{step.kind}.{state}", step.name, **facts)
     step.state, step.due_at, step.at, step.payload = state, due_at, change.now, event.payload
     step.save()

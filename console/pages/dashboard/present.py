@@ -23,7 +23,7 @@ class Present:
 
 
 def of(visit: Visit, job: str) -> Present:
-    rights, in_job = visit.rights, Q(run__job=job) if job else Q()
+    rights, in_job = visit.rights, Q(run__root_job=job) if job else Q()
     runs = cohorts.unfinished(rights, job).aggregate(
         unfinished=Count("pk"), to_accept=Count("pk", filter=Q(state__in=MOVING) & ~Q(acceptor=""))
     )

@@ -1,0 +1,35 @@
+"""A spent budget: the run that has it is paused, with everything under it, until an owner extends it."""
+
+from approvals.actions import escalations
+from approvals.queries import open_escalations
+from approvals.states import EscalationKind
+from narrows import codec
+from runs import budgets
+from runs.actions import lifecycle
+from runs.budgets import Amounts, Shortfall
+from runs.changes import Change
+from runs.states import MOVING
+
+
+def pause(change: Change, short: Shortfall) -> None:
+    holder = change.of(short.run.id)
+    if open_escalations(holder.run.id).filter(kind=EscalationKind.BUDGET).exists():
+        return
+    summary = f"This run has spent its budget of {budgets.spell(short.measure, short.most)}."
+    if holder.run.state in MOVING:
+        lifecycle.pause(holder, summary)
+    who = "It" if holder is change else f"Its child {change.run.job_id} ({change.run.short_id})"
+    so_far = [budgets.spell(measure, amount) for measure, amount in budgets.used(holder.run).items() if amount]
+    known = [
+        f"{who} needs a budget of at least {budgets.spell(short.measure, short.wanted)} to go on.",
+        f"Used so far, with its children: {', '.join(so_far) or 'nothing'}.",
+    ]
+    offer = {short.measure: max(short.wanted, short.most * (1 if short.measure is budgets.Measure.DEPTH else 2))}
+    escalations.open_escalation(holder, EscalationKind.BUDGET, summary, known, extension=offer)
+
+
+def extend(change: Change, to: Amounts) -> None:
+    change.run.budget = codec.dumps({**budgets.most(change.run), **to})
+    change.record("budget.extended", to=dict(to))
+    for other in change.below():
+        other.wake()

@@ -1,0 +1,41 @@
+"""When a model says that it is done and the job's check disagrees, it is told why and goes on."""
+
+from collections.abc import Sequence
+
+from engine import frames
+from engine.agent.conversation import Conversation
+from engine.agent.entries import Note
+from narrows import codec
+from runs.actions import lifecycle
+from runs.changes import Change
+from runs.models import Run, Step
+from runs.states import StepKind, StepState
+
+MOST_CORRECTIONS = 2
+_RECENT_TASKS = 20
+
+
+def send_back(change: Change, findings: Sequence[str]) -> bool:
+    """Reopens the task that acted last. False if there is none, or if the job has itself written since."""
+    run = change.run
+    if run.corrections >= MOST_CORRECTIONS or (task := _last_to_act(run)) is None:
+        return False
+    # What a check says can quote a tool's output, so it goes as evidence like any other.
+    found = codec.dumps({"role": "evidence", "source": "the job's own check", "value": list(findings)})
+    text = f"The task is not done: an independent check does not hold.\n\n{found}\n\nGo on, or say why you cannot."
+    Conversation(run.id, frames.key_of(task)).append(change, Note(about="check", text=text))
+    phases = {frames.key_of(step): step for step in run.steps.filter(kind=StepKind.PHASE)}
+    reopened = [task]
+    while around := phases.get(reopened[-1].phase):
+        reopened.append(around)
+    run.steps.filter(pk__in=[step.pk for step in reopened]).update(state=StepState.PENDING)
+    lifecycle.send_back(change)
+    return True
+
+
+def _last_to_act(run: Run) -> Step | None:
+    tasks = run.steps.filter(kind=StepKind.THINK, state=StepState.DONE).select_related("payload")
+    for step in tasks.order_by("-at", "-id")[:_RECENT_TASKS]:
+        if (facts := codec.loads(step.payload.text))["acts"]:
+            return step if facts["writes"][1] == run.calls.count() + run.children_started else None
+    return None

@@ -1,0 +1,136 @@
+"""A task from its context to its answer. Each pass looks at the end of the conversation, and adds one entry."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from approvals.proposal import Exhibit
+from audit import clock
+from engine import frames
+from engine.agent import conversation, offers, prompts
+from engine.agent.buying import Buyer
+from engine.agent.conversation import Conversation
+from engine.agent.entries import Context, Entry, Note, Part, Purchase, Reply, Summary
+from engine.agent.prompts import Prompt, Said
+from engine.agent.using import Hands, invalid
+from engine.remit import Bound
+from engine.stages import grounding
+from narrows import codec, limits
+from narrows.codec import Json
+from narrows.parameters import explain
+from narrows.thinking import ANSWER, Task
+from runs.actions import steps
+from runs.models import Step
+from runs.states import StepKind, StepState
+
+if TYPE_CHECKING:
+    from engine.replay import Replay
+
+
+class Loop:
+    def __init__(self, replay: Replay, task: Task, step: Step, label: str) -> None:
+        self._replay, self._turn, self._task, self._step, self._label = replay, replay.turn, task, step, label
+        self._conversation = self._open()
+        bound = Bound(by=f"the task {task.name}", only=task.toolbox.only)
+        self._offers = offers.of(task, replay.remit.within(bound))
+        self._hands = Hands(replay, task, self._conversation, label, bound)
+        self._buyer = Buyer(self._turn, self._conversation, task.models)
+
+    def run(self) -> None:
+        """Returns once the task's step is done."""
+        talk = self._conversation
+        self._replay.order.skip(f"The task {self._task.name}", talk.context.position, talk.position)
+        while self._step.state == StepState.PENDING:
+            self._turn.require_running()
+            reply, since = talk.last_turn()
+            if reply and (calls := talk.unanswered()):
+                if calls[0].name == ANSWER and not offers.wants_text(self._task):
+                    self._take_called_answer(reply, calls[0])
+                else:
+                    self._add(self._hands.use(reply, calls[0]))
+            elif reply and not since and not reply.calls:
+                self._take_written_answer(reply)
+            else:
+                self._ask()
+
+    def _open(self) -> Conversation:
+        key, task, run_id = frames.key_of(self._step), self._task, self._turn.run.id
+        if (found := Conversation(run_id, key)).entries:
+            return found
+        if task.acts:
+            # The usual cause is reworded instructions. A new conversation could only disagree with the record.
+            self._replay.order.require_caught_up(f"The job gave a model a new task, {task.name},")
+        record, scope = grounding.Record(run_id, self._replay.remit), {"task": self._label, "given_at": clock.now()}
+        told = {"instruction": task.instructions, "policy": task.policy, "runbook": task.runbook}
+        items = [
+            Exhibit.model_validate({"title": "", "role": role, "value": text}) for role, text in told.items() if text
+        ]
+        items += [record.exhibit(item) for item in task.evidence]
+        context = Context(
+            task=self._label,
+            items=[item.model_copy(update=scope) for item in items],
+            position=self._replay.order.position,
+        )
+        with self._turn.changing() as change:
+            conversation.begin(change, key, context)
+        return Conversation(run_id, key)
+
+    def _ask(self) -> None:
+        talk, shown = self._conversation, prompts.messages(self._conversation.entries)
+        if self._task.acts:
+            self._replay.order.require_caught_up("The model was about to be asked again")
+        since_summary = prompts.messages([entry for entry in talk.entries[1:] if not isinstance(entry, Summary)])
+        if sum(map(prompts.length, since_summary)) <= limits.limits().transcript_characters:
+            return self._buyer.buy(StepKind.REPLY, Prompt(shown, self._offers), lambda reply: reply)
+
+        def as_summary(reply: Reply) -> Summary:
+            purchase = {name: getattr(reply, name) for name in Purchase.model_fields}
+            carried = {"effects": talk.effects(), "read_calls": talk.read_calls(), "position": talk.position}
+            return Summary.model_validate({**purchase, **carried, "text": reply.text})
+
+        asking = Prompt([*shown, Said("user", prompts.SUMMARISE)], self._offers)
+        return self._buyer.buy(StepKind.SUMMARY, asking, as_summary)
+
+    def _take_called_answer(self, reply: Reply, call: Part) -> None:
+        if len(reply.calls) > 1:
+            return self._add(invalid(call, f"Call {ANSWER} alone, once you have the results of your other calls."))
+        try:
+            answer = self._checked(call.arguments, call.fault, wrapped=offers.is_wrapped(self._task))
+        except ValueError as error:
+            return self._add(invalid(call, f"The answer does not fit: {explain(error)}"))
+        return self._finish(answer, self._hands.result(call, "answered", "Your answer was passed on."))
+
+    def _take_written_answer(self, reply: Reply) -> None:
+        as_text = offers.wants_text(self._task)
+        try:
+            given = reply.text if as_text else codec.parse(reply.text)
+            answer = self._checked(given, "it was cut off" * reply.cut_off, wrapped=False)
+        except ValueError as error:
+            advice = f"{explain(error)}. Give a shorter one." if as_text else f"Give it by calling {ANSWER}."
+            return self._add(Note(about="answer", text=f"That was not taken as your answer. {advice}"))
+        return self._finish(answer)
+
+    def _checked(self, given: Json, fault: str, *, wrapped: bool) -> Json:
+        if fault:
+            raise ValueError(fault)
+        if wrapped and not (isinstance(given, dict) and given.keys() == {offers.WRAPPER}):
+            raise ValueError(f"It must have the one field {offers.WRAPPER}.")
+        try:
+            value = codec.decode(
+                self._task.output, given[offers.WRAPPER] if wrapped and isinstance(given, dict) else given
+            )
+        except Exception as error:  # The type's validators are the author's, and may raise anything.
+            raise ValueError(explain(error)) from None
+        return codec.storable(value)
+
+    def _add(self, entry: Entry) -> None:
+        with self._turn.changing() as change:
+            self._conversation.append(change, entry)
+
+    def _finish(self, answer: Json, last: Entry | None = None) -> None:
+        talk = self._conversation
+        with self._turn.changing() as change:
+            if last:
+                talk.append(change, last)
+            writes: Json = [talk.context.position, self._replay.order.position]
+            steps.record(change, self._step, StepState.DONE, result=answer, writes=writes, acts=self._task.acts)

@@ -1,0 +1,72 @@
+"""The tools that a model is offered. This only informs it: the gateway checks every call for itself."""
+
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from engine.agent.prompts import Offer
+from engine.remit import Remit
+from narrows import Job, limited, limits
+from narrows.jobs import Member
+from narrows.thinking import ANSWER, RUN_CODE, Task
+
+_KINDS = {
+    "read": "",
+    "write": "It changes something, and waits for approval.",
+    "destructive": "It cannot be undone, and waits for approval.",
+}
+WRAPPER = "value"
+
+
+def members(task: Task, remit: Remit) -> dict[str, Member]:
+    return {name: member for name, member in task.toolbox.members.items() if not remit.withheld_by(member)}
+
+
+def of(task: Task, remit: Remit) -> list[Offer]:
+    offers = [_of_member(member, remit) for member in members(task, remit).values()]
+    if task.code:
+        offers.append(Offer(RUN_CODE, _about_code(), _object({"code": {"type": "string"}}, ["code"])))
+    if not wants_text(task):
+        offers.append(Offer(ANSWER, "Ends the task with your answer. Call it alone.", _answer_schema(task)))
+    return offers
+
+
+def wants_text(task: Task) -> bool:
+    return task.schema == {"type": "string"}
+
+
+def is_wrapped(task: Task) -> bool:
+    """A tool's arguments must be an object with named fields."""
+    return "properties" not in task.schema
+
+
+def _answer_schema(task: Task) -> dict[str, Any]:
+    if not is_wrapped(task):
+        return task.schema
+    inner = {key: value for key, value in task.schema.items() if key != "$defs"}
+    return _object({WRAPPER: inner}, [WRAPPER]) | {key: value for key, value in task.schema.items() if key == "$defs"}
+
+
+def _of_member(member: Member, remit: Remit) -> Offer:
+    parameters = member.parameters
+    schemas, shared = TypeAdapter.json_schemas(
+        [(name, "validation", parameter.adapter) for name, parameter in parameters.items()], by_alias=False
+    )
+    required = [name for name, parameter in parameters.items() if parameter.default is None]
+    told = [member.description, "It is another agent or job." if isinstance(member, Job) else _KINDS[member.kind]]
+    told += [f"Only with {limited.sentence(parameters, choices)}." for choices in remit.choices(member)]
+    schema = _object({name: schema for (name, _), schema in schemas.items()}, required) | shared
+    return Offer(member.name, " ".join(filter(None, told)), schema)
+
+
+def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _about_code() -> str:
+    return (
+        "Runs Python in a sandbox with no files or network, for at most "
+        f"{limits.limits().code_seconds} s. Your other tools are plain functions in it, called by keyword. "
+        "A read returns its value. A write returns a dict with receipt, arguments and withheld, and raises "
+        "PermissionError if it is refused. You get what is printed, and the value of the last expression."
+    )

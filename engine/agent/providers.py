@@ -1,0 +1,140 @@
+"""Models, through `pydantic_ai.direct`."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from functools import cache
+
+from pydantic_ai import direct, exceptions
+from pydantic_ai.messages import ModelResponse
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.usage import RequestUsage
+
+from engine.agent import translating
+from engine.agent.entries import Reply
+from engine.agent.models import NoReply
+from engine.agent.prompts import Prompt
+from narrows import Priced, codec, durations, limits
+from runs import budgets
+from runs.budgets import Measure
+
+_MOST_TOKENS = 4_096
+# Prose has about four characters to a token, and JSON fewer. This errs toward reserving too much.
+_CHARACTERS_A_TOKEN = 2
+_LOOK_EVERY_SECONDS = 0.5
+_WORTH_ANOTHER_TRY = (408, 409, 425)
+
+_starting = threading.Lock()
+
+
+class Provided:
+    def __init__(self, named: object) -> None:
+        self._price = named if isinstance(named, Priced) else None
+        model = named.model if isinstance(named, Priced) else named
+        if not isinstance(model, str | Model):
+            raise TypeError("A model is a pydantic-ai name or object.")
+        self._model = _by_name(model) if isinstance(model, str) else model
+        # A retry inside the provider's SDK would hold the worker, and could buy a reply that nothing records.
+        if hasattr(client := getattr(self._model, "client", None), "max_retries"):
+            setattr(client, "max_retries", 0)  # noqa: B010 - the client's type is the provider's own
+        self._most_tokens = (self._model.settings or {}).get("max_tokens", _MOST_TOKENS)
+
+    def ceiling(self, prompt: Prompt) -> int | None:
+        usage = RequestUsage(input_tokens=prompt.characters // _CHARACTERS_A_TOKEN, output_tokens=self._most_tokens)
+        model = self._model
+        return self._cost(
+            ModelResponse(
+                [], usage=usage, model_name=model.model_name, provider_name=model.system, provider_url=model.base_url
+            )
+        )
+
+    def ask(self, prompt: Prompt, is_cancelled: Callable[[], bool]) -> Reply:
+        seconds = limits.limits().model_seconds
+        future = asyncio.run_coroutine_threadsafe(self._request(prompt), _event_loop())
+        deadline = time.monotonic() + seconds
+        while not wait([future], _LOOK_EVERY_SECONDS).done:
+            if (cancelled := is_cancelled()) or time.monotonic() >= deadline:
+                future.cancel()
+                why = "The run was cancelled." if cancelled else f"No reply within {durations.spell(seconds)}."
+                raise NoReply("passing", why, billed=True)
+        try:
+            response = future.result()
+            reply = translating.to_reply(response)
+        except Exception as error:
+            raise _no_reply(error) from None
+        # A server may answer under another name, or count no tokens. Neither makes the reply free.
+        known = [response, replace(response, model_name=self._model.model_name)] if reply.input_tokens else []
+        cost = next((cost for cost in map(self._cost, known) if cost is not None), None)
+        return reply.model_copy(update={"micro_usd": self.ceiling(prompt) if cost is None else cost})
+
+    async def _request(self, prompt: Prompt) -> ModelResponse:
+        tools = [
+            ToolDefinition(name=offer.name, description=offer.description, parameters_json_schema=offer.schema)
+            for offer in prompt.tools
+        ]
+        async with self._model:
+            return await direct.model_request(
+                self._model,
+                translating.to_history(prompt.messages),
+                model_settings={"max_tokens": self._most_tokens},
+                model_request_parameters=ModelRequestParameters(function_tools=tools),
+            )
+
+    def _cost(self, response: ModelResponse) -> int | None:
+        if price := self._price:
+            usd = (response.usage.input_tokens * price.input + response.usage.output_tokens * price.output) / 10**6
+            return budgets.stored(Measure.USD, usd)
+        try:
+            return budgets.stored(Measure.USD, Decimal(response.cost().total_price))
+        except (LookupError, ValueError):
+            return None
+
+
+@cache
+def _by_name(name: str) -> Model:
+    return infer_model(name)
+
+
+def _event_loop() -> asyncio.AbstractEventLoop:
+    """One for the process: a provider's client is safe on one loop, and fails when threads share it."""
+    with _starting:
+        return _started_loop()
+
+
+@cache
+def _started_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="narrows-models", daemon=True).start()
+    return loop
+
+
+def _no_reply(error: Exception) -> NoReply:
+    why = codec.shorten(codec.describe(error).removeprefix("_HTTP"), 500)
+    if isinstance(error, exceptions.ModelHTTPError):
+        status = error.status_code
+        why = codec.shorten(codec.clean(f"HTTP {status}: {error.body or 'no detail'}"), 500)
+        if status == 429 and not isinstance(error, exceptions.ModelQuotaExceededError):
+            return NoReply("rate_limit", why, _retry_after(error))
+        lasting = 400 <= status < 500 and status not in _WORTH_ANOTHER_TRY
+        return NoReply("lasting" if lasting else "passing", why, _retry_after(error))
+    if isinstance(error, exceptions.UserError | exceptions.ModelRequestRejectedError):
+        return NoReply("lasting", why)
+    return NoReply("passing", why, billed=not _never_connected(error))
+
+
+def _retry_after(error: exceptions.ModelHTTPError) -> float | None:
+    """pydantic-ai reads whole seconds and dates. Some servers send a fraction."""
+    if error.retry_after is None:
+        with suppress(ValueError):
+            return float((error.headers or {}).get("retry-after", ""))
+    return error.retry_after
+
+
+def _never_connected(error: BaseException | None) -> bool:
+    return error is not None and (type(error).__name__ == "ConnectError" or _never_connected(error.__cause__))

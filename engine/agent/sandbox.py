@@ -1,0 +1,75 @@
+"""A model's own Python, run in pydantic-monty's subprocess. The host functions are its only way out.
+
+Nothing of a running program is stored. When a call in it must wait, the program is dropped, and later run again from
+its first line against the recorded results. So its clock stands still and its chance is seeded.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
+from typing import Any
+
+from engine.agent.models import MISSING_EXTRA
+from narrows import InvalidArguments, NarrowsError, NotAllowed, Refused, codec, limits
+from narrows.codec import Arguments, Json
+
+Host = Callable[[str, tuple[object, ...], dict[str, object]], Json]
+
+_PRINTED_BYTES = 1024 * 1024
+# For a program that hangs where the interpreter's own clock cannot stop it.
+_KILLED_AFTER_SECONDS = 10
+
+
+def run(source: str, names: Collection[str], host: Host, *, now: datetime, seed: str) -> Arguments:
+    """What it printed, and its value or its error."""
+    try:
+        import pydantic_monty as monty
+    except ImportError:
+        return {"error": MISSING_EXTRA}
+
+    most, printed = limits.limits(), monty.CollectString(_PRINTED_BYTES)
+    bounds = monty.ResourceLimits(
+        max_feed_duration_secs=most.code_seconds, max_memory=most.code_bytes, max_suspensions=most.code_calls
+    )
+    policy = monty.OSPolicy(datetime=now, sleep="zero", random_start={"seed": seed})
+    try:
+        with (
+            monty.Monty(max_processes=1, request_timeout=most.code_seconds + _KILLED_AFTER_SECONDS) as pool,
+            pool.checkout(limits=bounds, os_policy=policy) as session,
+        ):
+            # Only so that a tool's name can be passed around as a value. Calls come back here as snapshots.
+            at = session.feed_start(source, print_callback=printed, external_lookup={n: _named(n) for n in names})
+            while not isinstance(at, monty.MontyComplete):
+                if isinstance(at, monty.FunctionSnapshot) and not at.is_os_function and at.function_name in names:
+                    at = at.resume(_answer(host, str(at.function_name), at.args, at.kwargs))
+                else:
+                    at = at.resume_auto()
+            ended: Arguments = {"value": codec.storable(at.output)}
+    except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
+        ended = {"error": codec.clean(error.display())}
+    except (monty.MontyError, UnicodeError) as error:
+        ended = {"error": codec.message_of(error)}
+    return {"printed": codec.clean(printed.output), **ended}
+
+
+def as_data(given: Mapping[str, object]) -> Arguments:
+    try:
+        return {name: codec.exact(codec.ANYTHING, value) for name, value in given.items()}
+    except Exception as error:
+        raise InvalidArguments(f"Arguments must be plain data: {codec.message_of(error)}") from None
+
+
+def _answer(host: Host, name: str, positional: tuple[object, ...], keywords: dict[str, object]) -> Any:
+    try:
+        return {"return_value": host(name, positional, keywords)}
+    except NarrowsError as error:
+        refused, wrong = isinstance(error, Refused | NotAllowed), isinstance(error, InvalidArguments)
+        kind = PermissionError if refused else ValueError if wrong else RuntimeError
+        return {"exception": kind(f"{type(error).__name__}: {error.reason}")}
+
+
+def _named(name: str) -> Callable[..., None]:
+    def tool(*_: object, **__: object) -> None:
+        raise NameError(name)
+
+    tool.__name__ = name
+    return tool

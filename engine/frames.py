@@ -1,0 +1,52 @@
+"""Where a step is recorded: at the job's top level, or inside a phase, a model's task or one of its tool calls."""
+
+from collections import Counter
+from uuid import UUID
+
+from engine.stages.admitting import step_digest
+from engine.stops import Overrun
+from narrows import limits
+from runs.models import Step
+from runs.states import StepKind, StepState
+
+
+def key_of(step: Step) -> str:
+    """The frame that holds what is inside this step."""
+    return step_digest([step.phase, step.name, step.digest, step.occurrence])
+
+
+class Frame:
+    """Only its own steps are loaded."""
+
+    def __init__(self, run_id: UUID, key: str, label: str) -> None:
+        self.key, self.label = key, label
+        self.seen: Counter[tuple[str, str, str, int]] = Counter()
+        self._run_id, self._count = run_id, 0
+        steps = Step.objects.filter(run=run_id, phase=key).select_related("payload")
+        self._recorded = {(s.kind, s.name, s.digest, s.writes_before, s.occurrence): s for s in steps}
+
+    def count_one(self) -> None:
+        self._count += 1
+        try:
+            limits.enforce("steps_per_phase", self._count, "The number of steps in one phase")
+        except limits.LimitExceeded as error:
+            raise Overrun(f"{error} Split the work with @phase.") from None
+
+    def find(self, kind: StepKind, name: str, digest: str, writes_before: int) -> Step:
+        """The recorded step, or a new pending one that is not stored yet."""
+        self.count_one()
+        occurrence = self.seen[kind, name, digest, writes_before]
+        self.seen[kind, name, digest, writes_before] += 1
+        return self._recorded.pop((kind, name, digest, writes_before, occurrence), None) or Step(
+            run_id=self._run_id,
+            phase=self.key,
+            kind=kind,
+            name=name,
+            digest=digest,
+            writes_before=writes_before,
+            occurrence=occurrence,
+            state=StepState.PENDING,
+        )
+
+    def label_of(self, name: str) -> str:
+        return " \u203a ".join(filter(None, [self.label, name]))

@@ -1,0 +1,97 @@
+"""A run's writes and children, which replay in their recorded order and against their recorded arguments."""
+
+from typing import Any, NoReturn
+
+from approvals.actions import escalations
+from approvals.differences import between
+from approvals.states import EscalationKind
+from engine.delegating import Admitted
+from engine.stages import admitting
+from engine.stops import Suspend
+from engine.turn import Turn
+from narrows import Failed, Prepared, codec
+from narrows.codec import Json
+from runs.models import Call, Run
+
+_AT_A_TIME = 200
+
+
+class Order:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self.position = 0
+        self.recorded = Call.objects.filter(run=turn.run.id).count() + turn.run.children_started
+        self._loaded: dict[int, Call | Run] = {}
+
+    @property
+    def is_behind(self) -> bool:
+        return self.position < self.recorded
+
+    def take_call(self, prepared: Prepared[Any], batch: tuple[int, int] | None) -> Call:
+        """`batch` is the first position and the size of the batch that the job now makes it in."""
+        call, name = self._next(), prepared.tool.name
+        if not isinstance(call, Call) or call.tool != name:
+            self._diverge_to(name)
+        if batch != (call.batch and (call.batch.first, call.batch.size)):
+            self.diverge(f"Write {call.position + 1} of this run is no longer in the batch that it was recorded in.")
+        if call.given_digest != admitting.given_digest(prepared):
+            try:
+                arguments: Json = admitting.validate(prepared)
+            except Failed:
+                arguments = codec.storable(prepared.given)
+            self._require_same(name, call.arguments, arguments)
+        self.position += 1
+        return call
+
+    def take_child(self, admitted: Admitted) -> Run:
+        child, name = self._next(), admitted.job.name
+        if not isinstance(child, Run) or child.job_id != name:
+            self._diverge_to(name)
+        try:
+            # Validated afresh, so that a new parameter with a default is no change.
+            recorded = codec.dumps(admitted.job.parameters.normalise(codec.loads(child.input), stored=True))
+        except Failed:
+            recorded = child.input
+        self._require_same(name, recorded, admitted.arguments)
+        self.position += 1
+        return child
+
+    def skip(self, what: str, first: int, after: int) -> None:
+        """Passes over what a finished phase or a model's task did."""
+        if after > first:
+            if first != self.position:
+                self.diverge(f"{what} has writes, and now comes at another place in the job.")
+            self.position = after
+
+    def require_caught_up(self, what: str) -> None:
+        if self.is_behind:
+            self.diverge(f"{what} before it reached its recorded call of {self._next_name()}.")
+
+    def diverge(self, why: str, recorded: Json = None, now: Json = None) -> NoReturn:
+        with self._turn.changing() as change:
+            self._turn.require_running()
+            known = [why, "Either the job's code has changed, or it uses time, chance or I/O outside a step."]
+            summary = "The job no longer does what this run has recorded."
+            changes = between(recorded, now)
+            escalations.open_escalation(change, EscalationKind.CHANGED_CODE, summary, known, changes=changes)
+        raise Suspend
+
+    def _diverge_to(self, name: str) -> NoReturn:
+        self.diverge(f"Write {self.position + 1} of this run was {self._next_name()}, and the job now calls {name}.")
+
+    def _require_same(self, name: str, recorded: str, arguments: Json) -> None:
+        if codec.canonical(arguments) != codec.canonical(then := codec.loads(recorded)):
+            self.diverge(f"The job now calls {name} with other arguments than those recorded.", then, arguments)
+
+    def _next_name(self) -> str:
+        following = self._next()
+        return following.tool if isinstance(following, Call) else following.job_id
+
+    def _next(self) -> Call | Run:
+        if self.position not in self._loaded:
+            run, span = self._turn.run, (self.position, self.position + _AT_A_TIME)
+            calls = Call.objects.filter(run=run.id, position__range=span).select_related("applied_attempt", "batch")
+            self._loaded = {call.position: call for call in calls.defer("grounds", "batch__grounds")}
+            if run.children_started:
+                self._loaded |= {child.position or 0: child for child in run.children.filter(position__range=span)}
+        return self._loaded[self.position]

@@ -1,0 +1,41 @@
+"""Starting a run under another."""
+
+from narrows import Budget, codec
+from narrows.codec import Arguments
+from runs import budgets
+from runs.changes import Change
+from runs.models import Run
+
+
+def start(change: Change, job: str, arguments: Arguments, budget: Budget, *, position: int, bounds: str) -> Change:
+    parent = change.run
+    child = Run.objects.create(
+        job_id=job,
+        input=codec.dumps(arguments),
+        budget=codec.dumps(budgets.stated(budget)),
+        root_id=parent.root_id,
+        root_job_id=parent.root_job_id,
+        parent=parent,
+        position=position,
+        depth=parent.depth + 1,
+        above="/".join(parent.path),
+        bounds=bounds,
+        started_by_id=parent.started_by_id,
+        on_behalf_of_id=parent.on_behalf_of_id,
+        created_at=change.now,
+        updated_at=change.now,
+        due_at=change.now,
+    )
+    parent.children_started, parent.lost_leases = parent.children_started + 1, 0
+    change.charge(budgets.CALL)
+    change.record("child.started", child.id, job=job)
+    made = change.of(child.id)
+    made.record(
+        "run.created",
+        job=job,
+        input=arguments,
+        budget=codec.loads(child.budget),
+        parent=str(parent.id),
+        bounds=codec.loads(bounds),
+    )
+    return made
