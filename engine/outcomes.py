@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from narrows import Applied, NarrowsError, Withheld, codec, errors, scope
 from narrows.codec import Json
 from narrows.tools import Tool
+from runs import trees
 from runs.models import Call, Run, Step
 from runs.queries import under
 from runs.states import CallState, StepState
@@ -43,7 +44,8 @@ def all_applied(run: Run, tool: Tool[Any, Any], *, before: int | None = None) ->
         if run.children_started:
             known |= under(run, "run__", before=before) & ~Q(run=run.id)
         calls = calls.filter(known, error="")
-    return [_applied(call, tool) for call in calls.select_related("applied_attempt").order_by("created_at", "position")]
+    found, place = list(calls.select_related("applied_attempt")), trees.places(run)
+    return [_applied(call, tool) for call in sorted(found, key=lambda call: (*place[call.run_id], call.position))]
 
 
 def narrowed(call: Call) -> dict[str, tuple[Json, Json]]:

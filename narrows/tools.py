@@ -94,7 +94,7 @@ class WriteTool(Tool[P, R]):
         return Explained(self, Grounds.of(explanation, evidence, pins))
 
     def applied(self) -> list[Applied[R]]:
-        """This run's applied calls of this tool, oldest first."""
+        """The applied calls of this tool by this run and its children, in the job's order."""
         return runtime.current(f"{self.name}.applied()").applied(self)
 
     @overload

@@ -2,23 +2,24 @@
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from uuid import UUID
 
-from django.db.models import Min
+from django.db.models import Min, Q
 from django.db.models.functions import Coalesce
 
 from approvals import items
 from approvals.actions.grants import Ballot
-from approvals.models import Request
-from approvals.queries import open_escalations
-from approvals.states import Decision
+from approvals.models import Escalation, Request
+from approvals.states import Decision, EscalationState
 from audit import clock
 from console.harness import store, views
+from console.harness.stand_in import StandIn
 from engine import faults
 from engine.actions import accepting, deciding, resolving, starting, steering
+from engine.agent import models
 from engine.bodies import Outcome
 from engine.catalog import AnyJob
 from engine.rig import Crash, Rig
@@ -28,9 +29,13 @@ from narrows.codec import Json
 from narrows.testing import values
 from narrows.testing.backend import Observer, Send, Standing
 from narrows.testing.errors import HarnessError
+from narrows.testing.scripts import Prompt, Scripted
 from principals.models import Account
 from principals.queries import acceptors, named
-from runs.models import Call, Run
+from runs import trees
+from runs.models import Batch, Call, Run
+from runs.queries import under
+from runs.states import Wait
 
 _BODY_THREAD = "narrows-body"
 _LATE_BODY_SECONDS = 5.0
@@ -52,7 +57,11 @@ class InProcess:
             self._opened = stack.pop_all()
 
     def close(self) -> None:
+        models.stand_in = None
         self._opened.close()
+
+    def stand_in(self, script: Callable[[Prompt], Scripted] | None) -> None:
+        models.stand_in = StandIn(script) if script else None
 
     def observe(self, observer: Observer) -> None:
         def reached(point: faults.Point, tool: str) -> None:
@@ -99,10 +108,10 @@ class InProcess:
         deciding.vote(self._operator, self._rig.catalog, request.id, ballot)
 
     def accept(self, run: UUID, reason: str) -> None:
-        accepting.accept(_acceptor(run), run, reason)
+        accepting.accept(*_asked_to_accept(run), reason)
 
     def reject(self, run: UUID, reason: str) -> None:
-        accepting.reject(_acceptor(run), run, reason)
+        accepting.reject(*_asked_to_accept(run), reason)
 
     def revoke(self, request: UUID, reason: str) -> None:
         deciding.revoke(self._operator, request, reason)
@@ -119,27 +128,45 @@ class InProcess:
     def standing(self, run: UUID) -> Standing:
         return views.standing(Run.objects.get(pk=run))
 
+    def children(self, run: UUID) -> tuple[tuple[str, UUID], ...]:
+        return tuple(Run.objects.filter(parent=run).order_by("position").values_list("job", "id"))
+
     def requests(self, run: UUID) -> tuple[values.Request, ...]:
-        # By the job's own order, since the clock stands still.
+        # By the jobs' own order, since the clock stands still.
+        below, place = _subtree(run)
         position = Coalesce("call__position", Min("items__call__batch__first"))
-        rows = Request.objects.filter(run=run, place=None).select_related("grant").alias(position=position)
-        return tuple(map(views.request, rows.order_by("position", "number")))
+        rows = Request.objects.filter(below, place=None).select_related("grant").annotate(position=position)
+        return tuple(map(views.request, sorted(rows, key=lambda row: ((*place[row.run_id], row.position), row.number))))
 
     def calls(self, run: UUID) -> tuple[values.Call, ...]:
-        rows = Call.objects.filter(run=run).select_related("applied_attempt").order_by("position")
-        return tuple(map(views.call, rows))
+        below, place = _subtree(run)
+        rows = Call.objects.filter(below).select_related("applied_attempt")
+        batches = sorted(Batch.objects.filter(below), key=lambda batch: (*place[batch.run_id], batch.first))
+        numbers = {batch.pk: number for number, batch in enumerate(batches, 1)}
+        ordered = sorted(rows, key=lambda row: (*place[row.run_id], row.position))
+        return tuple(views.call(row, numbers.get(row.batch_id or 0)) for row in ordered)
 
     def coverage(self, run: UUID) -> values.Coverage | None:
         counted = items.coverage(run)
         return views.coverage(counted) if counted else None
 
     def escalations(self, run: UUID) -> tuple[values.Escalation, ...]:
-        return tuple(map(views.escalation, open_escalations(run)))
+        rows = Escalation.objects.filter(_subtree(run)[0], state=EscalationState.OPEN).select_related("call")
+        calls = {call.key: call for call in self.calls(run)} if rows else {}
+        return tuple(
+            views.escalation(row, calls[row.call.key] if row.call else None) for row in rows.order_by("created_at")
+        )
 
 
-def _acceptor(run_id: UUID) -> Account:
+def _subtree(run_id: UUID) -> tuple[Q, dict[UUID, tuple[int, ...]]]:
     run = Run.objects.get(pk=run_id)
-    return acceptors(run.acceptor, run.root_job_id)[0]
+    return under(run, "run__"), trees.places(run)
+
+
+def _asked_to_accept(run_id: UUID) -> tuple[Account, UUID]:
+    run = Run.objects.get(pk=run_id)
+    run = Run.objects.filter(under(run), waiting_for=Wait.ACCEPTANCE).first() or run
+    return acceptors(run.acceptor, run.root_job_id)[0], run.id
 
 
 @contextmanager
@@ -148,6 +175,8 @@ def _causes_shown() -> Iterator[None]:
     try:
         yield
     except Interrupted as stop:
+        if isinstance(stop.__cause__, HarnessError | AssertionError):
+            raise stop.__cause__ from None
         raise HarnessError(f"The worker could not go on: {stop.__cause__ or stop!r}") from stop.__cause__
 
 

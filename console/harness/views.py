@@ -3,6 +3,8 @@
 from dataclasses import fields
 from typing import Any, cast
 
+from django.db.models import Min
+
 from approvals import guidance, items
 from approvals.models import Escalation, Request
 from approvals.proposal import DryRun
@@ -12,14 +14,17 @@ from narrows.codec import Json
 from narrows.testing import values
 from narrows.testing.backend import Standing
 from runs.models import Batch, Call, Run
+from runs.queries import under
 from runs.states import Wait
 
 
 def standing(run: Run) -> Standing:
     returned = run.returned_at is not None
     result = codec.loads(run.result) if returned else None
-    state, unaccepted = cast(values.RunState, run.state), run.waiting_for == Wait.ACCEPTANCE and not run.is_final
-    return Standing(state, run.reason, returned, result, run.due_at, unaccepted, run.batches.count())
+    state, subtree = cast(values.RunState, run.state), Run.objects.filter(under(run))
+    due_at, unaccepted = subtree.aggregate(at=Min("due_at"))["at"], subtree.filter(waiting_for=Wait.ACCEPTANCE).exists()
+    batches = Batch.objects.filter(under(run, "run__")).count()
+    return Standing(state, run.reason, returned, result, due_at, unaccepted, batches)
 
 
 def request(row: Request) -> values.Request:
@@ -33,7 +38,7 @@ def request(row: Request) -> values.Request:
     )
 
 
-def call(row: Call) -> values.Call:
+def call(row: Call, batch: int | None) -> values.Call:
     return values.Call(
         tool=row.tool,
         target=row.target,
@@ -43,7 +48,7 @@ def call(row: Call) -> values.Call:
         arguments=codec.loads((row.applied_attempt or row).arguments),
         attempts=row.attempts.count(),
         receipt=codec.loads(row.receipt) if row.receipt else None,
-        batch=Batch.objects.filter(run=row.run_id, first__lte=row.position).count() if row.batch_id else None,
+        batch=batch,
     )
 
 
@@ -51,14 +56,14 @@ def coverage(counted: items.Coverage) -> values.Coverage:
     return values.Coverage(**{field.name: getattr(counted, field.name) for field in fields(values.Coverage)})
 
 
-def escalation(row: Escalation) -> values.Escalation:
+def escalation(row: Escalation, about: values.Call | None) -> values.Escalation:
     return values.Escalation(
         id=row.id,
         kind=cast(values.EscalationKind, row.kind),
         summary=row.summary,
         known=tuple(row.findings.known),
         choices=tuple(way.choice.value for way in guidance.ways_on(row)),
-        call=call(row.call) if row.call else None,
+        call=about,
     )
 
 
@@ -76,10 +81,14 @@ def _shown(row: Request) -> dict[str, Any]:
         summary=proposal.summary,
         arguments=proposal.arguments,
         explanation=proposal.basis.explanation,
-        evidence=tuple(Evidence(each.title or each.tool or "", each.value) for each in proposal.basis.evidence),
+        evidence=tuple(
+            Evidence(each.title or each.tool or ("" if each.role == "evidence" else each.role), each.value)
+            for each in proposal.basis.evidence
+        ),
         facts=proposal.facts,
         preview=_preview(proposal.preview),
         key=proposal.call,
+        path=tuple(proposal.path),
     )
     return vars(shown)
 

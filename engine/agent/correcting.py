@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from engine import frames
 from engine.agent.conversation import Conversation
 from engine.agent.entries import Note
+from engine.agent.prompts import SENT_BACK
 from narrows import codec
 from runs.actions import lifecycle
 from runs.changes import Change
@@ -22,7 +23,7 @@ def send_back(change: Change, findings: Sequence[str]) -> bool:
         return False
     # What a check says can quote a tool's output, so it goes as evidence like any other.
     found = codec.dumps({"role": "evidence", "source": "the job's own check", "value": list(findings)})
-    text = f"The task is not done: an independent check does not hold.\n\n{found}\n\nGo on, or say why you cannot."
+    text = f"{SENT_BACK}\n\n{found}\n\nGo on, or say why you cannot."
     Conversation(run.id, frames.key_of(task)).append(change, Note(about="check", text=text))
     phases = {frames.key_of(step): step for step in run.steps.filter(kind=StepKind.PHASE)}
     reopened = [task]

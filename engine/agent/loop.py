@@ -98,7 +98,7 @@ class Loop:
             answer = self._checked(call.arguments, call.fault, wrapped=offers.is_wrapped(self._task))
         except ValueError as error:
             return self._add(invalid(call, f"The answer does not fit: {explain(error)}"))
-        return self._finish(answer, self._hands.result(call, "answered", "Your answer was passed on."))
+        return self._finish(answer, self._hands.result(call, "answered", {"outcome": "passed_on"}))
 
     def _take_written_answer(self, reply: Reply) -> None:
         as_text = offers.wants_text(self._task)

@@ -27,7 +27,9 @@ def of(task: Task, remit: Remit) -> list[Offer]:
     if task.code:
         offers.append(Offer(RUN_CODE, _about_code(), _object({"code": {"type": "string"}}, ["code"])))
     if not wants_text(task):
-        offers.append(Offer(ANSWER, "Ends the task with your answer. Call it alone.", _answer_schema(task)))
+        offers.append(
+            Offer(ANSWER, "Ends the task with your answer. Call it alone.", _answer_schema(task), is_wrapped(task))
+        )
     return offers
 
 

@@ -72,9 +72,8 @@ class Hands:
         return result.model_copy(update=done)
 
     @staticmethod
-    def result(call: Part, outcome: Outcome, told: Mapping[str, Json] | str) -> Result:
-        text = told if isinstance(told, str) else codec.dumps(told)
-        return Result(call=call.id, name=call.name, outcome=outcome, text=text)
+    def result(call: Part, outcome: Outcome, told: Mapping[str, Json]) -> Result:
+        return Result(call=call.id, name=call.name, outcome=outcome, text=codec.dumps(told))
 
     def _call(self, reply: Reply, call: Part) -> Result:
         member = self._members[call.name]

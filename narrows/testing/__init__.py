@@ -9,11 +9,13 @@ from narrows.testing.errors import HarnessError
 from narrows.testing.findings import DrillFailed, Finding, Report
 from narrows.testing.harness import Harness
 from narrows.testing.run import Run
+from narrows.testing.scripts import Code, Prompt
 from narrows.testing.trial import Scene
 from narrows.testing.values import Call, Coverage, Escalation, Item, Point, Request
 
 __all__ = [
     "Call",
+    "Code",
     "Coverage",
     "DrillFailed",
     "Escalation",
@@ -23,6 +25,7 @@ __all__ = [
     "Item",
     "Point",
     "Problem",
+    "Prompt",
     "Report",
     "Request",
     "Run",

@@ -13,6 +13,7 @@ from narrows.steps import Signal
 from narrows.testing.backend import Backend, Send, open_backend
 from narrows.testing.errors import HarnessError
 from narrows.testing.run import Run
+from narrows.testing.scripts import Prompt, Script
 from narrows.testing.values import Choice, Decision, Escalation, Item, Point, Request
 from narrows.tools import WriteTool
 
@@ -53,7 +54,9 @@ class Harness:
         self._traps = _Traps()
         self._stops = 0
         self._has_runs = False
+        self._script = Script()
         self._open.observe(self._traps)
+        self._open.stand_in(self._script)
 
     def __enter__(self) -> Self:
         return self
@@ -88,6 +91,23 @@ class Harness:
         with self._acting() as backend:
             backend.deploy(jobs)
             self._jobs = {job.name: job for job in jobs}
+
+    def script(self, *replies: object) -> None:
+        """Adds to what the models will say, in order, whichever model or job asks.
+
+        A reply is a prepared call or job, a list of those, `Code(…)`, the answer itself, or a function from the
+        `Prompt` to one of these. A model that the check sends back, with no reply left, repeats its answer.
+        """
+        self._script.replies.extend(replies)
+
+    @property
+    def prompts(self) -> tuple[Prompt, ...]:
+        """What the scripted models were sent, oldest first."""
+        return tuple(self._script.prompts)
+
+    def use_real_models(self) -> None:
+        """From here on the job's own models are asked, and paid."""
+        self._backend().stand_in(None)
 
     def vote(
         self,

@@ -14,7 +14,10 @@ R = TypeVar("R")
 
 
 class Run(Generic[R]):
-    """Made by `Harness.start`. Each property reads the store, so none is ever out of date."""
+    """Made by `Harness.start`. Each property reads the store, so none is ever out of date.
+
+    Its requests, calls and escalations include those of its children.
+    """
 
     def __init__(self, backend: Callable[[], Backend], job: Job[Any, R], run_id: UUID) -> None:
         self._backend, self._job, self._id = backend, job, run_id
@@ -47,6 +50,11 @@ class Run(Generic[R]):
             raise self._lacks("result")
         result: R = codec.restore(self._job.result, standing.result)
         return result
+
+    @property
+    def children(self) -> "tuple[Run[Any], ...]":
+        started = self._backend().children(self._id)
+        return tuple(Run(self._backend, self._job.children[name], child) for name, child in started)
 
     @property
     def request(self) -> Request:

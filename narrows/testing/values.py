@@ -106,6 +106,8 @@ class Shown:
     preview: Preview | Json
     """None without a `preview` hook. Plain data if the hook returns something other than a Preview."""
     key: str
+    path: tuple[str, ...]
+    """The jobs from the root down to the one that asks."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,74 @@
+"""Scripted replies, in place of every model."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from narrows import codec
+from narrows.calls import Prepared, PreparedJob
+from narrows.codec import Json
+from narrows.testing.errors import HarnessError
+from narrows.thinking import RUN_CODE
+
+
+@dataclass(frozen=True)
+class Code:
+    """A reply that runs this Python, for a task with `code=True`."""
+
+    source: str
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """What a model was sent."""
+
+    text: str
+    """Everything that it was told, in order."""
+    tools: tuple[str, ...]
+    results: tuple[Json, ...]
+    """What it was told of each of its calls."""
+    sent_back: bool
+    """It had answered, and has just been told that the job's check does not hold."""
+
+
+@dataclass(frozen=True)
+class Scripted:
+    """Calls, each a name and its arguments. Without any, it is the answer."""
+
+    calls: tuple[tuple[str, Json], ...] = ()
+    answer: Json = None
+
+
+class Script:
+    def __init__(self) -> None:
+        self.replies: deque[object] = deque()
+        self.prompts: list[Prompt] = []
+        self._last: Scripted | None = None
+
+    def __call__(self, prompt: Prompt) -> Scripted:
+        self.prompts.append(prompt)
+        if self.replies:
+            reply = self.replies.popleft()
+            self._last = _scripted(reply(prompt) if callable(reply) else reply)
+        elif not (prompt.sent_back and self._last):
+            raise HarnessError(
+                "A model was asked for a reply, and the script has none left. Add one with script(). "
+                f"It had last been told: {prompt.text[-300:]}"
+            )
+        return self._last
+
+
+def _scripted(reply: object) -> Scripted:
+    several = reply if isinstance(reply, list) else [reply]
+    calls = tuple(filter(None, map(_call, several)))
+    return Scripted(calls) if calls and len(calls) == len(several) else Scripted(answer=codec.storable(reply))
+
+
+def _call(reply: object) -> tuple[str, Json] | None:
+    match reply:
+        case Prepared():
+            return reply.tool.name, codec.storable(reply.given)
+        case PreparedJob():
+            return reply.job.name, codec.storable(reply.given)
+        case Code():
+            return RUN_CODE, {"code": reply.source}
+    return None
