@@ -66,6 +66,11 @@ class Basis(Stored, frozen=True):
     imported: bool = False
     """The call came in a continuation."""
 
+    @property
+    def told(self) -> list[Exhibit]:
+        """The job's own words to the model."""
+        return [exhibit for exhibit in self.evidence if exhibit.role not in ("evidence", "code")]
+
 
 class DryRun(Stored, frozen=True):
     before: Json = None

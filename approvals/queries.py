@@ -17,11 +17,12 @@ from principals.models import Account, Install
 from principals.queries import acceptors, self_approval
 from principals.roles import Right, Rights
 from runs.models import Attempt, Call, Run
-from runs.queries import event_facts, on_jobs, open_calls, require, seen_by, visible_runs
-from runs.states import MOVING
+from runs.queries import event_facts, on_jobs, open_calls, require, seen_by, under, visible_runs
+from runs.states import MOVING, CallState
 
 _REFUSALS = (RequestState.DENIED, RequestState.RETURNED, RequestState.REVOKED)
 _SELF_APPROVAL = Q(Exists(Install.objects.filter(self_approval=True)))
+_MOST_EFFECTS = 3
 _SHOWN = Q(place=None) | Q(batch__isnull=False)
 
 
@@ -68,24 +69,24 @@ def previous_request(request: Request) -> Request | None:
     return Request.objects.get(call=request.call_id, number=request.number - 1) if request.number > 1 else None
 
 
-def latest_requests(run_id: UUID) -> QuerySet[Request]:
-    """The last request of each of a run's calls, without its proposal. A batch's own request is not among them."""
+def latest_requests(run: Run) -> QuerySet[Request]:
+    """The last request of each call under a run, without its proposal. A batch's own request is not among them."""
     later = Request.objects.filter(call=OuterRef("call"), number__gt=OuterRef("number"))
-    latest = Request.objects.filter(~Exists(later), run=run_id, call__isnull=False)
+    latest = Request.objects.filter(~Exists(later), under(run, "run__"), call__isnull=False)
     return latest.select_related("grant").defer("text", "grant__arguments", "grant__preview")
 
 
-def decisions(run_id: UUID, now: datetime) -> Counter[str]:
-    """How many of a run's calls have their last request in each state."""
+def decisions(run: Run, now: datetime) -> Counter[str]:
+    """How many of the calls under a run have their last request in each state."""
     counted = {str(state): Count("id", filter=in_state(state, now)) for state in RequestState}
-    return +Counter[str](latest_requests(run_id).aggregate(**counted))
+    return +Counter[str](latest_requests(run).aggregate(**counted))
 
 
 def forerunner(request: Request) -> Request | None:
     """The request that this one asks again: for the same call, or for the same write after that did not run."""
     if previous := previous_request(request):
         return previous
-    last = None if request.is_item else _alike(request, "lt").last()
+    last = None if request.is_item else _alike(request, "lt").filter(run=request.run_id).last()
     return last if last and last.state != RequestState.USED else None
 
 
@@ -95,12 +96,24 @@ def successor(request: Request) -> Request | None:
         return request.sequels.order_by("created_at").first()
     if later := Request.objects.filter(_SHOWN, call=request.call_id, number=request.number + 1).first():
         return later
-    return None if request.state == RequestState.USED or request.is_item else _alike(request, "gt").first()
+    if request.state == RequestState.USED or request.is_item:
+        return None
+    return _alike(request, "gt").filter(run=request.run_id).first()
 
 
 def earlier_refusals(request: Request) -> list[Request]:
-    """What people have refused of the same tool and target, earlier in the run."""
+    """What people have refused of the same tool and target, earlier in the tree."""
     return list(_alike(request, "lt").filter(state__in=_REFUSALS).defer("text"))
+
+
+def earlier_effects(request: Request) -> list[Call]:
+    """The tree's latest applied calls of the same tool and target that this one would widen or repeat."""
+    if (call := request.call) is None:
+        return []
+    applied = Call.objects.filter(_beside(call, "lt"), run__root=request.run.root_id, state=CallState.APPLIED)
+    alike = applied.filter(tool=call.tool, target=call.target).select_related("applied_attempt")
+    telling = ~Q(applied_attempt__arguments=F("arguments")) | Q(arguments=call.arguments)
+    return list(alike.filter(telling).order_by("-created_at", "-position")[:_MOST_EFFECTS])[::-1]
 
 
 def owners_refusals(request: Request) -> list[Escalation]:
@@ -110,11 +123,22 @@ def owners_refusals(request: Request) -> list[Escalation]:
 
 
 def _alike(request: Request, side: Literal["lt", "gt"]) -> QuerySet[Request]:
-    """The run's requests for the same tool and target, before or after this one."""
+    """The tree's requests for the same tool and target, before or after this one."""
     if (call := request.call) is None:
         return Request.objects.none()
-    alike = Request.objects.filter(_SHOWN, run=request.run_id, call__tool=call.tool, call__target=call.target)
-    return alike.filter(**{f"call__position__{side}": call.position}).order_by("call__position", "number")
+    alike = Request.objects.filter(_SHOWN, run__root=request.run.root_id, call__tool=call.tool)
+    alike = alike.filter(_beside(call, side, "call__"), call__target=call.target)
+    return alike.order_by("call__created_at", "call__position", "number")
+
+
+def _beside(call: Call, side: Literal["lt", "gt"], through: str = "") -> Q:
+    """Positions order one run's calls. Between runs there is only the clock."""
+    own = Q((f"{through}run", call.run_id))
+    by_position, by_time = (
+        (f"{through}position__{side}", call.position),
+        (f"{through}created_at__{side}", call.created_at),
+    )
+    return (own & Q(by_position)) | (~own & Q(by_time))
 
 
 def granted_by(request: Request) -> list[str]:
@@ -123,20 +147,21 @@ def granted_by(request: Request) -> list[str]:
     return names
 
 
-def approvers(run_id: UUID) -> list[str]:
-    """The people whose approvals of a run's writes were used or still stand. Self-approval is labelled."""
-    claimed = Attempt.objects.filter(call__run=run_id).values_list("approvers", flat=True).distinct()
+def approvers(run: Run) -> list[str]:
+    """The people whose approvals of the writes under a run were used or still stand. Self-approval is labelled."""
+    claimed = Attempt.objects.filter(under(run, "call__run__")).values_list("approvers", flat=True).distinct()
     used = Q(request__state=RequestState.USED) | Q(request__call=None)
     used &= Q(voter__username__in={name for names in claimed for name in codec.loads(names)})
     standing = Q(request__state=RequestState.GRANTED, standing=F("voter__standing"))
-    votes = Vote.objects.filter(used | standing, request__run=run_id, decision=Decision.APPROVE)
+    votes = Vote.objects.filter(used | standing, under(run, "request__run__"), decision=Decision.APPROVE)
     named = votes.values_list("voter__username", "self_approved").distinct()
     return sorted(f"{name} (self-approved)" if own else name for name, own in named)
 
 
-def granting_rules(run_id: UUID) -> dict[str, int]:
-    """The standing rules whose grants in a run were used or still stand, each with how many."""
-    grants = Grant.objects.filter(request__run=run_id, request__state__in=[RequestState.GRANTED, RequestState.USED])
+def granting_rules(run: Run) -> dict[str, int]:
+    """The standing rules whose grants under a run were used or still stand, each with how many."""
+    standing = [RequestState.GRANTED, RequestState.USED]
+    grants = Grant.objects.filter(under(run, "request__run__"), request__state__in=standing)
     return dict(grants.exclude(rule="").values_list("rule").annotate(Count("pk")).order_by("rule"))
 
 
@@ -232,6 +257,10 @@ def visible_escalation(rights: Rights, escalation_id: UUID) -> Escalation:
 
 def open_escalations(run_id: UUID) -> QuerySet[Escalation]:
     return Escalation.objects.filter(run=run_id, state=EscalationState.OPEN).order_by("created_at")
+
+
+def open_escalations_under(run: Run) -> QuerySet[Escalation]:
+    return Escalation.objects.filter(under(run, "run__"), state=EscalationState.OPEN).order_by("created_at")
 
 
 def halting_escalations(run_id: UUID) -> QuerySet[Escalation]:

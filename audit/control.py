@@ -16,7 +16,12 @@ def take() -> None:
     _lock("SELECT pg_advisory_xact_lock(%s)")
 
 
-def _lock(statement: str) -> None:
+def take_imports() -> None:
+    """One import at a time. It is a lock of its own, so that a large one holds up no claim."""
+    _lock("SELECT pg_advisory_xact_lock(%s)", _KEY + 1)
+
+
+def _lock(statement: str, key: int = _KEY) -> None:
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
-            cursor.execute(statement, [_KEY])
+            cursor.execute(statement, [key])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from narrows import DefinitionError, Job, WriteTool
+from narrows import DefinitionError, Job, WriteTool, codec
 
 AnyJob: TypeAlias = Job[Any, Any]
 AnyWrite: TypeAlias = WriteTool[Any, Any]
@@ -22,6 +22,14 @@ def tool_need(job: str, tool: str) -> str:
 
 def version_need(job: str, fingerprint: str) -> str:
     return f"write:{job}/{fingerprint}"
+
+
+def schedule_offer(job: AnyJob) -> str:
+    return f"schedule:{job.name}/{codec.digest(schedule_terms(job))[:32]}"
+
+
+def schedule_terms(job: AnyJob) -> str:
+    return job.schedule.text() if job.schedule else ""
 
 
 class Catalog(Mapping[str, AnyJob]):
@@ -51,7 +59,7 @@ class Catalog(Mapping[str, AnyJob]):
         """Everything that a run may need and that a worker with these jobs has."""
         offered = {WRITES} if writes else set()
         for name, job in self.items():
-            offered.add(job_need(name))
+            offered |= {job_need(name), schedule_offer(job)}
             for tool in job.writes.values():
                 offered.add(tool_need(name, tool.name))
                 if writes:

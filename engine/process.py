@@ -1,4 +1,4 @@
-"""The worker process: a Celery worker on the threads pool, with a sweeper, a lease keeper and a courier beside it."""
+"""The worker process: a Celery worker on the threads pool, with a sweeper, lease keeper, scheduler and courier."""
 
 import logging
 import os
@@ -21,6 +21,7 @@ from django.db import Error as DatabaseError
 from django.db import connection
 
 from approvals.notices.courier import Courier
+from engine import scheduler
 from engine.catalog import Catalog
 from engine.nudging import IN_PROCESS_BROKER, TASK, celery_app
 from engine.sweeper import Sweeper
@@ -33,7 +34,7 @@ log = logging.getLogger(__name__)
 # With no broker, the sweep is the only way that a vote reaches a worker.
 _SWEEP_SECONDS_WITHOUT_BROKER = 0.05
 _SWEEP_SECONDS = 0.5
-_NOTICE_SECONDS = 1.0
+_NOTICE_SECONDS = _SCHEDULE_SECONDS = 1.0
 _LAST_MESSAGE_SECONDS = 3.0
 
 
@@ -61,6 +62,7 @@ def run_worker(catalog: Catalog, *, writes: bool) -> int:
     keeper = _repeat("keep leases", keep_up, settings.NARROWS_LEASE_SECONDS / RENEWALS_A_LEASE, ended, ended)
     courier = Courier(site.actor)
     _repeat("raise notices", courier.look, _NOTICE_SECONDS, site.closing, site.closing)
+    _repeat("keep schedules", lambda: scheduler.look(site), _SCHEDULE_SECONDS, site.closing, site.closing)
     try:
         celery.start()
     finally:

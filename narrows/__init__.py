@@ -23,6 +23,7 @@ from narrows.jobs import Job, job
 from narrows.limited import Limited
 from narrows.narrowing import Higher, Lower, Ordered, Subset, Superset, Toward
 from narrows.runtime import current_call
+from narrows.schedules import Cron
 from narrows.steps import Signal, now, phase, remaining, sleep, spent, step
 from narrows.thinking import Priced, configured_models, think
 from narrows.tools import Idempotent, ReadTool, WriteTool, tool
@@ -30,6 +31,7 @@ from narrows.tools import Idempotent, ReadTool, WriteTool, tool
 __all__ = [
     "Applied",
     "Budget",
+    "Cron",
     "CurrentCall",
     "DefinitionError",
     "Denied",

@@ -39,6 +39,11 @@ def unlisted(job: Job[Any, Any]) -> list[str]:
     return sorted({used.name for used in named if job.tools.get(used.name) is not used})
 
 
+def withheld(job: Job[Any, Any]) -> list[tuple[str, str]]:
+    """Each child, with each tool that it lists and that it cannot use under this job."""
+    return [(child.name, name) for child in job.children.values() for name in child.tools if name not in job.tools]
+
+
 def if_interrupted(tool: WriteTool[Any, Any]) -> str:
     window = tool.terms.idempotent_for
     ways = ["looked up by its key"] if "lookup" in tool.hooks else []

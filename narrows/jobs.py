@@ -13,6 +13,7 @@ from narrows.hooks import Hook
 from narrows.limited import Limited, Only
 from narrows.narrowing import Toward
 from narrows.parameters import Parameters, result_adapter
+from narrows.schedules import Cron, Timetable
 from narrows.steps import Signal
 from narrows.tools import Tool, WriteTool
 
@@ -70,6 +71,7 @@ class Job(Generic[P, R]):
         name: str | None,
         accepted_by: str | None,
         budget: Budget | None,
+        schedule: Cron | None,
     ) -> None:
         if not isinstance(budget, Budget | None):
             raise ValueError(f"budget= must be a Budget(…), not {budget!r}.")
@@ -89,6 +91,7 @@ class Job(Generic[P, R]):
         self.toolbox = Toolbox(tools)
         self.tools, self.children = self.toolbox.tools, self.toolbox.children
         self.budget = budget or Budget()
+        self.schedule = None if schedule is None else Timetable.of(schedule, self.parameters)
         self.check: Check | None = None
         self.__doc__ = body.__doc__
         for child in self.descendants():
@@ -182,6 +185,7 @@ def job(
     name: str | None = None,
     accepted_by: str | None = None,
     budget: Budget | None = None,
+    schedule: Cron | None = None,
 ) -> Callable[[Callable[P, R]], Job[P, R]]: ...
 def job(
     body: Any = None,
@@ -192,11 +196,12 @@ def job(
     name: str | None = None,
     accepted_by: str | None = None,
     budget: Budget | None = None,
+    schedule: Cron | None = None,
 ) -> Any:
     """Declares a job, the tools that it may call, and the person or group who settles what is unclear."""
 
     def declare(body: Callable[..., Any]) -> Job[Any, Any]:
         with definitions.declaring("job", body):
-            return Job(body, tools, owner, name, accepted_by, budget)
+            return Job(body, tools, owner, name, accepted_by, budget, schedule)
 
     return declare if body is None else declare(body)

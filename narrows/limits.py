@@ -24,6 +24,7 @@ class Limits:
     code_calls: int = 1_000
     target_characters: int = 500
     reason_characters: int = 10_000
+    continuation_bytes: int = 64 * 1024 * 1024
     body_bytes: int = 8 * 1024 * 1024
 
 

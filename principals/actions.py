@@ -15,7 +15,7 @@ from audit.actions import Chain, changing_system
 from narrows import codec
 from narrows.problems import Conflict, Invalid, NotFound
 from principals import queries
-from principals.models import Account, GlobalRole, Install, Token
+from principals.models import SCHEDULER, Account, GlobalRole, Install, Token
 from principals.roles import Role
 
 # ASCII only, so that no name can be made to look like another in a list of approvers.
@@ -39,6 +39,12 @@ def add_account(
         _save_new(chain, account)
         _grant(chain, account, roles, jobs, groups)
     return account
+
+
+def scheduler() -> Account:
+    """Starts scheduled runs. It has no role and no password, and no person can be given its name."""
+    unusable = {"is_agent": True, "is_active": False, "password": make_password(None)}
+    return Account.objects.get_or_create(username=SCHEDULER, defaults=unusable)[0]
 
 
 def grant(

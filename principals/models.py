@@ -3,11 +3,14 @@ from django.contrib.auth.models import PermissionsMixin
 from django.db import models
 from django.db.models.functions import Lower
 
+SCHEDULER = "(schedule)"
+"""The name of the account that scheduled runs are started by. It cannot be signed in to, named or changed."""
+
 
 class AccountManager(BaseUserManager["Account"]):
     def get_by_natural_key(self, username: str | None) -> "Account":
         # A phone capitalises the first letter of a name.
-        return self.get(username__iexact=username)
+        return self.exclude(username=SCHEDULER).get(username__iexact=username)
 
 
 class Account(AbstractBaseUser, PermissionsMixin):

@@ -107,12 +107,19 @@ def natural(measure: Measure, amount: int) -> Decimal:
     return Decimal(amount) / _SCALE.get(measure, 1)
 
 
-def spell(measure: Measure, amount: int) -> str:
+def figure(measure: Measure, amount: int) -> str:
     if measure is Measure.TIME:
-        return f"{durations.spell(round(amount / 1_000, 1) or amount / 1_000)} of active time"
+        return durations.spell(round(amount / 1_000, 1) or amount / 1_000)
     if measure is Measure.USD:
+        # Cents, or as many places as show that it is not nothing.
         dollars = natural(measure, amount)
         return f"${dollars:,.2f}" if dollars >= 1 or amount % 10_000 == 0 else f"${dollars:f}"
+    return f"{amount:,}"
+
+
+def spell(measure: Measure, amount: int) -> str:
+    if measure in _SCALE:
+        return figure(measure, amount) + " of active time" * (measure is Measure.TIME)
     if measure is Measure.DEPTH:
         return f"{amount} layer{'s' * (amount != 1)} of children"
     return f"{amount:,} {measure.removesuffix('s') if amount == 1 else measure}"

@@ -26,22 +26,20 @@ from runs.states import FINAL, RUN_MOVES, RunState, check_move
 class Change(Chain):
     run: Run
     _tree: dict[UUID, "Change"]
+    line: list[Run] = field(init=False)
+    """From the root down to this run. It is loaded at once, since it is also read after the commit."""
     _before: dict[str, Any] = field(init=False)
 
     def __post_init__(self) -> None:
         self._before = dict(vars(self.run))
         self._tree[self.run.id] = self
+        self.line = [*self.of(self.run.parent_id).line, self.run] if self.run.parent_id else [self.run]
 
     def of(self, run_id: UUID) -> "Change":
         """Another run of the same tree, in the same transaction."""
         if run_id in self._tree:
             return self._tree[run_id]
         return _begin(_locked().get(pk=run_id, root=self.run.root_id), self.now, self.actor, self._tree)
-
-    @property
-    def line(self) -> list[Run]:
-        """From the root down to this run."""
-        return [*self.of(self.run.parent_id).line, self.run] if self.run.parent_id else [self.run]
 
     def below(self) -> list["Change"]:
         """The unfinished runs under this one, the deepest first."""

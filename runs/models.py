@@ -241,7 +241,10 @@ class Call(models.Model):
     settled_at = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["state", "run"], name="call_by_state")]
+        indexes = [
+            models.Index(fields=["state", "run"], name="call_by_state"),
+            models.Index(fields=["carried_key"], condition=Q(carried_key__gt=""), name="call_by_carried_key"),
+        ]
         constraints = [
             models.UniqueConstraint(fields=["run", "position"], name="writes_have_one_order"),
             models.CheckConstraint(
@@ -307,6 +310,32 @@ class Signal(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["run", "key"], condition=~Q(key=""), name="a_key_sends_one_signal")
         ]
+
+
+class Schedule(models.Model):
+    """A job's `schedule=`, as the newest worker has it. Its row is locked while its slots are dealt with."""
+
+    job = models.OneToOneField(Job, models.PROTECT, primary_key=True, related_name="schedule")
+    terms = models.TextField(blank=True)
+    """Blank once the job has none."""
+    next_at = models.DateTimeField(null=True)
+    """The first slot that has not been dealt with. None while it is paused."""
+    paused_by = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    reason = models.TextField(blank=True)
+    """Why it is paused."""
+
+
+class Slot(models.Model):
+    """One moment that a schedule named, and what came of it."""
+
+    schedule = models.ForeignKey(Schedule, models.PROTECT, related_name="slots", db_index=False)
+    at = models.DateTimeField()
+    state = models.CharField(max_length=16)
+    reason = models.TextField(blank=True)
+    run = models.ForeignKey(Run, models.PROTECT, null=True, related_name="+", db_index=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["schedule", "at"], name="a_slot_comes_once")]
 
 
 class Worker(models.Model):

@@ -17,10 +17,11 @@ from audit.queries import events
 from narrows import codec, limits
 from narrows.problems import Forbidden, NotFound
 from principals.roles import Right, Rights
-from runs.models import Call, Job, Once, Run, Step, Worker
+from runs.models import Call, Job, Once, Run, Schedule, Slot, Step, Worker
 from runs.states import IN_FLIGHT, UNSETTLED, CallState, ReadBack, StepKind, StepState
 
 _LISTED_PAYLOAD_CHARACTERS = 20_000
+_LISTED_SLOTS = 50
 _UNFINISHED = Q(state__in=UNSETTLED) | Q(read_back=ReadBack.PENDING) | Q(ruled_out=True)
 
 
@@ -58,6 +59,18 @@ def visible_job(rights: Rights, name: str) -> Job:
     return job
 
 
+def visible_schedule(rights: Rights, job: str) -> Schedule:
+    found = Schedule.objects.filter(job=visible_job(rights, job)).exclude(terms="").select_related("paused_by").first()
+    if found is None:
+        raise NotFound("no_such_schedule", f"No worker has had a schedule for {job}.")
+    return found
+
+
+def latest_slots(schedule: Schedule) -> QuerySet[Slot]:
+    slots = schedule.slots.select_related("run").defer("run__input", "run__result")
+    return slots.order_by("-at")[:_LISTED_SLOTS]
+
+
 def involving(job: str, through: str = "") -> Q:
     """Runs of the job, and the runs under those."""
     between = Q((f"{through}above__contains", f"/{job}/")) | Q((f"{through}above__endswith", f"/{job}"))
@@ -75,6 +88,20 @@ def under(run: Run, through: str = "", *, before: int | None = None) -> Q:
         earlier = Q() if before is None else Q((f"{child}position__lt", before))
         found, child = found | (Q((f"{child}parent", run.id)) & earlier), f"{child}parent__"
     return Q((f"{through}root", run.root_id)) & found
+
+
+def under_id(run_id: UUID, through: str = "") -> Q:
+    """`under`, for a filter: an unknown id matches nothing."""
+    run = Run.objects.filter(pk=run_id).defer("input", "result").first()
+    return under(run, through) if run else Q(pk__in=[])
+
+
+def ancestors(run: Run) -> list[Run]:
+    """From the root down."""
+    if run.parent_id is None:
+        return []
+    parent = Run.objects.defer("input", "result").get(pk=run.parent_id)
+    return [*ancestors(parent), parent]
 
 
 def has_unsettled_children(run: Run) -> bool:
@@ -110,6 +137,12 @@ def open_calls(run_id: UUID) -> QuerySet[Call]:
 def calls_in_flight() -> QuerySet[Call]:
     """The writes, of any run, that were claimed and have no outcome."""
     return Call.objects.filter(state__in=IN_FLIGHT)
+
+
+def calls_in_doubt(run: Run) -> QuerySet[Call]:
+    """Its children's too: those that were sent, and of which more may yet be learnt."""
+    in_doubt = Q(state__in=IN_FLIGHT) | Q(read_back=ReadBack.PENDING) | Q(ruled_out=True)
+    return Call.objects.filter(in_doubt, under(run, "run__"))
 
 
 def started_calls(run: Run) -> QuerySet[Call]:
@@ -164,9 +197,10 @@ def event_facts(run_id: UUID, kind: str, subject: str) -> dict[str, Any]:
     return codec.loads(found[0].text) if found and found[0].text else {}
 
 
-def signal_senders(run_id: UUID) -> list[tuple[str, str]]:
-    """Each actor that has sent the run a signal, with the signal's name."""
-    return list(events(run_id).filter(kind="signal.sent").order_by("actor").values_list("actor", "subject").distinct())
+def signal_senders(run: Run) -> list[tuple[str, str]]:
+    """Each actor that has sent a signal to the run or to one above it, with the signal's name."""
+    sent = Event.objects.filter(chain__in=[str(each.id) for each in (*ancestors(run), run)], kind="signal.sent")
+    return list(sent.order_by("actor").values_list("actor", "subject").distinct())
 
 
 def about_items(run_id: UUID) -> Q:

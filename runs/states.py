@@ -131,3 +131,10 @@ class StepState(StrEnum):
     PENDING = "pending"
     DONE = "done"
     FAILED = "failed"
+
+
+class SlotState(StrEnum):
+    STARTED = "started"
+    SKIPPED = "skipped"
+    """The run of an earlier slot had not ended."""
+    MISSED = "missed"

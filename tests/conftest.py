@@ -10,9 +10,11 @@ from hypothesis.internal.conjecture import providers
 
 from audit import triggers
 from console import startup
+from narrows import limits
 from tests.support import chromium
 from tests.support.install import Install
 from tests.support.payments import Provider
+from tests.support.providers import Scripted
 from tests.support.servers import Postgres, Redis
 from tests.support.world import World
 
@@ -136,3 +138,25 @@ def browser(monkeypatch):
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
     with chromium.launched() as launched:
         yield launched
+
+
+@pytest.fixture
+def llm():
+    with closing(Scripted()) as server:
+        yield server
+
+
+@pytest.fixture(params=["openai", "anthropic"])
+def either(request):
+    with closing(Scripted(request.param)) as server:
+        yield server
+
+
+@pytest.fixture
+def limit(monkeypatch):
+    def set_limit(name, amount):
+        monkeypatch.setenv(limits.setting_for(name), str(amount))
+        limits.limits.cache_clear()
+
+    yield set_limit
+    limits.limits.cache_clear()

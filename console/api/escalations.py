@@ -12,8 +12,9 @@ from approvals.models import Escalation
 from approvals.states import Choice, EscalationKind, EscalationState
 from console import links, paging, startup
 from console.api.callers import Caller, rights
-from console.api.shapes import Body, Limit, Page, answers
+from console.api.shapes import Amounts, Body, Limit, Page, answers
 from engine.actions import resolving
+from runs.queries import under_id
 
 router = Router(tags=["escalations"])
 
@@ -22,6 +23,7 @@ class EscalationOut(BaseModel):
     id: UUID
     run: UUID
     job: str
+    path: list[str]
     kind: EscalationKind
     state: EscalationState
     owner: str | None
@@ -36,6 +38,7 @@ class EscalationOut(BaseModel):
     how_to_check: str
     choices: list[Choice]
     consequences: dict[Choice, str]
+    extension: Amounts | None
     choice: Choice | None
     reason: str
     resolved_by: str | None
@@ -50,6 +53,7 @@ class EscalationOut(BaseModel):
             id=escalation.id,
             run=escalation.run_id,
             job=escalation.run.job_id,
+            path=escalation.run.path,
             kind=EscalationKind(escalation.kind),
             state=EscalationState(escalation.state),
             owner=escalation.owner or None,
@@ -64,6 +68,7 @@ class EscalationOut(BaseModel):
             how_to_check=told.how_to_check,
             choices=[way.choice for way in ways],
             consequences={way.choice: way.consequence for way in ways},
+            extension=Amounts.of(extension) if (extension := escalation.findings.extension) else None,
             choice=Choice(escalation.choice) if escalation.choice else None,
             reason=escalation.reason,
             resolved_by=escalation.resolved_by.partition(":")[2] or None,
@@ -77,6 +82,7 @@ class ResolveIn(Body):
     choice: str
     reason: str
     receipt: Any = None
+    budget: Amounts | None = None
 
 
 @router.get("/escalations", response=answers(Page[EscalationOut]))
@@ -87,9 +93,11 @@ def list_escalations(
     limit: Limit = 50,
     cursor: str = "",
 ) -> Page[EscalationOut]:
-    """Newest first."""
-    filters = {name: value for name, value in (("run", run), ("state", state)) if value}
-    rows, following = paging.page(queries.visible_escalations(rights(request)).filter(**filters), limit, cursor)
+    """Newest first. `run` takes in its children."""
+    found = queries.visible_escalations(rights(request))
+    if run:
+        found = found.filter(under_id(run, "run__"))
+    rows, following = paging.page(found.filter(state=state) if state else found, limit, cursor)
     return Page[EscalationOut](items=[EscalationOut.of(request, row) for row in rows], next=following)
 
 
@@ -100,6 +108,10 @@ def get_escalation(request: Caller, escalation_id: UUID) -> EscalationOut:
 
 @router.post("/escalations/{escalation_id}/resolve", response=answers(EscalationOut))
 def resolve(request: Caller, escalation_id: UUID, body: ResolveIn) -> EscalationOut:
-    """Take one of the escalation's `choices`. The choice `applied` needs a `receipt`."""
-    resolving.resolve(request.auth, startup.catalog(), escalation_id, body.choice, body.reason, body.receipt)
+    """Take one of the escalation's `choices`. The choice `applied` needs a `receipt`.
+
+    The choice `extend` takes the new totals in `budget`. Without it they are the escalation's `extension`.
+    """
+    budget = body.budget.budget() if body.budget else None
+    resolving.resolve(request.auth, startup.catalog(), escalation_id, body.choice, body.reason, body.receipt, budget)
     return get_escalation(request, escalation_id)

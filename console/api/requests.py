@@ -22,6 +22,7 @@ from console.api.callers import Caller, rights
 from console.api.shapes import Body, Limit, Page, answers, stored
 from engine.actions import deciding
 from narrows.scope import Scope
+from runs.queries import under_id
 
 router = Router(tags=["requests"])
 
@@ -41,6 +42,7 @@ class RequestOut(BaseModel):
     run: UUID
     call: UUID | None
     job: str
+    path: list[str]
     digest: str
     state: RequestState
     reason: str
@@ -55,6 +57,8 @@ class RequestOut(BaseModel):
     preview: DryRun | None
     evidence: list[Exhibit]
     explanation: str
+    model: str | None
+    imported: bool
     risk: str
     identity: str
     replaces: UUID | None
@@ -83,6 +87,8 @@ class RequestOut(BaseModel):
             reason=request.reason,
             evidence=proposal.basis.evidence,
             explanation=proposal.basis.explanation,
+            model=proposal.basis.model or None,
+            imported=proposal.basis.imported,
             replaces=previous.id if previous else None,
             changes=differences.between_proposals(previous.proposal, proposal) if previous else [],
             votes=[_vote(vote) for vote in request.votes.all()],
@@ -99,7 +105,7 @@ class RequestOut(BaseModel):
 
 
 _FROM_THE_PROPOSAL = (
-    *("job", "tool", "kind", "version", "summary", "target", "arguments", "scopes"),
+    *("job", "path", "tool", "kind", "version", "summary", "target", "arguments", "scopes"),
     *("facts", "preview", "risk", "identity", "start_within"),
 )
 
@@ -143,10 +149,10 @@ def list_requests(
     limit: Limit = 50,
     cursor: str = "",
 ) -> Page[RequestOut]:
-    """Newest first."""
+    """Newest first. `run` takes in its children."""
     now, found = clock.now(), _with_votes(queries.visible_requests(rights(request)))
     if run:
-        found = found.filter(run=run)
+        found = found.filter(under_id(run, "run__"))
     if state:
         found = found.filter(queries.in_state(state, now))
     rows, following = paging.page(found, limit, cursor)

@@ -4,7 +4,18 @@ from django.http import HttpRequest
 from ninja import NinjaAPI
 from ninja.parser import Parser
 
-from console.api import alertmanager, errors, escalations, freezes, items, requests, rules, runs
+from console.api import (
+    alertmanager,
+    continuations,
+    errors,
+    escalations,
+    freezes,
+    items,
+    requests,
+    rules,
+    runs,
+    schedules,
+)
 from console.api.callers import TokenAuth
 from narrows import codec
 
@@ -16,5 +27,5 @@ class StrictJson(Parser):
 
 api = NinjaAPI(title="Narrows", version="1", auth=TokenAuth(), parser=StrictJson(), docs_url=None)
 errors.install(api)
-for module in (runs, alertmanager, requests, items, escalations, freezes, rules):
+for module in (runs, continuations, schedules, alertmanager, requests, items, escalations, freezes, rules):
     api.add_router("", module.router)

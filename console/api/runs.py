@@ -1,4 +1,5 @@
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Self
 from uuid import UUID
 
@@ -9,19 +10,44 @@ from pydantic import BaseModel
 from approvals import items
 from console import links, paging, startup
 from console.api.callers import Caller, IdempotencyKey, rights
-from console.api.shapes import Body, Limit, Page, Text, answers, stored
+from console.api.shapes import Amounts, Body, Limit, Page, Text, answers, stored
 from engine.actions import accepting, starting, steering
 from narrows.problems import NotFound
-from runs import queries
+from runs import budgets, queries
+from runs.budgets import Measure
 from runs.models import Call, Run
 from runs.states import CallState, RunState, Wait
 
 router = Router(tags=["runs"])
 
 
+class UsageOut(BaseModel):
+    """With its children's."""
+
+    steps: int
+    calls: int
+    turns: int
+    time: Decimal
+    input_tokens: int
+    output_tokens: int
+    usd: Decimal | None
+    """None if there is no cost to tell, or if a part of it is not known."""
+    unpriced_turns: int
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        used = {measure: budgets.natural(measure, amount) for measure, amount in budgets.used(run).items()}
+        is_known = run.cost_micro_usd is not None and not run.unpriced_turns
+        counted = {name: getattr(run, name) for name in ("input_tokens", "output_tokens", "unpriced_turns")}
+        return cls.model_validate({**used, **counted, "usd": used[Measure.USD] if is_known else None})
+
+
 class RunOut(BaseModel):
     id: UUID
     job: str
+    parent: UUID | None
+    root: UUID
+    path: list[str]
     state: RunState
     reason: str
     waiting_for: Wait | None
@@ -29,6 +55,8 @@ class RunOut(BaseModel):
     result: Any
     phase: str
     remaining: str
+    budget: Amounts
+    used: UsageOut
     started_by: str
     on_behalf_of: str | None
     created_at: datetime
@@ -40,6 +68,9 @@ class RunOut(BaseModel):
         return cls(
             id=run.id,
             job=run.job_id,
+            parent=run.parent_id,
+            root=run.root_id,
+            path=run.path,
             state=RunState(run.state),
             reason=run.reason,
             waiting_for=Wait(run.waiting_for) if run.waiting_for else None,
@@ -47,6 +78,8 @@ class RunOut(BaseModel):
             result=stored(run.result),
             phase=run.phase,
             remaining=run.remaining,
+            budget=Amounts.of(budgets.most(run)),
+            used=UsageOut.of(run),
             started_by=run.started_by.username,
             on_behalf_of=run.on_behalf_of.username if run.on_behalf_of else None,
             created_at=run.created_at,
@@ -118,10 +151,15 @@ def start_run(request: Caller, body: StartIn, key: IdempotencyKey = "") -> Statu
 
 @router.get("/runs", response=answers(Page[RunOut]))
 def list_runs(
-    request: Caller, job: Text = "", state: RunState | None = None, limit: Limit = 50, cursor: str = ""
+    request: Caller,
+    job: Text = "",
+    state: RunState | None = None,
+    parent: UUID | None = None,
+    limit: Limit = 50,
+    cursor: str = "",
 ) -> Page[RunOut]:
-    """Newest first."""
-    filters = {name: value for name, value in (("job", job), ("state", state)) if value}
+    """Newest first. Children are runs too."""
+    filters = {name: value for name, value in (("job", job), ("state", state), ("parent", parent)) if value}
     rows, following = paging.page(queries.visible_runs(rights(request)).filter(**filters), limit, cursor)
     return Page[RunOut](items=[RunOut.of(request, run) for run in rows], next=following)
 
@@ -133,8 +171,9 @@ def get_run(request: Caller, run_id: UUID) -> RunOut:
 
 @router.get("/runs/{run_id}/calls", response=answers(Page[CallOut]))
 def list_calls(request: Caller, run_id: UUID, limit: Limit = 50, cursor: str = "") -> Page[CallOut]:
-    """The run's writes, newest first, with their receipts."""
-    calls = queries.visible_run(rights(request), run_id).calls.select_related("applied_attempt")
+    """The writes of the run and its children, newest first, with their receipts."""
+    run = queries.visible_run(rights(request), run_id)
+    calls = Call.objects.filter(queries.under(run, "run__")).select_related("applied_attempt")
     rows, following = paging.page(calls, limit, cursor)
     return Page[CallOut](items=[CallOut.of(call) for call in rows], next=following)
 

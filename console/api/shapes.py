@@ -1,11 +1,14 @@
 """What every route's bodies and lists have in common."""
 
+from decimal import Decimal
 from typing import Annotated, Any, Generic, TypeVar
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, StrictInt
 
 from console.api.errors import ProblemDocument
-from narrows import codec
+from narrows import Budget, codec
+from narrows.budgets import MOST
+from runs import budgets
 
 Item = TypeVar("Item")
 
@@ -15,6 +18,29 @@ Limit = Annotated[int, Field(ge=1, le=500)]
 
 class Body(BaseModel, extra="forbid"):
     """An unknown field is refused: a misspelt `narrow` must not approve the whole request."""
+
+
+_Count = Annotated[StrictInt, Field(ge=0, le=MOST)]
+
+
+class Amounts(Body):
+    """A budget, with `time` in seconds."""
+
+    steps: _Count | None = None
+    calls: _Count | None = None
+    turns: _Count | None = None
+    time: Annotated[Decimal, Field(ge=Decimal("0.001"), le=MOST)] | None = None
+    usd: Annotated[Decimal, Field(ge=0, le=MOST)] | None = None
+    depth: _Count | None = None
+
+    @classmethod
+    def of(cls, stored: budgets.Amounts) -> "Amounts":
+        """Not validated: what is offered after a doubling may be past the most that can be asked for."""
+        scaled = {measure: budgets.natural(measure, stored[measure]) for measure in stored.keys() & {"time", "usd"}}
+        return cls().model_copy(update={str(measure): amount for measure, amount in {**stored, **scaled}.items()})
+
+    def budget(self) -> Budget:
+        return Budget(**{**dict(self), "time": None if self.time is None else float(self.time)})
 
 
 class Page(BaseModel, Generic[Item]):

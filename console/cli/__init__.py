@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from console.cli import accounts, acting, checking, demo, freezing, rules, serving
+from console.cli import accounts, acting, checking, continuations, demo, freezing, rules, serving
 from console.environment import BadSetting
 from console.startup import NotReady, configure, open_store
 
@@ -64,6 +64,8 @@ for _command in (
     serving.worker,
     checking.check,
     rules.rules,
+    continuations.export,
+    continuations.import_,
     freezing.freeze,
     freezing.unfreeze,
     accounts.user,

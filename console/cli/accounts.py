@@ -133,9 +133,9 @@ def enable(name: str) -> None:
 def list_users() -> None:
     """Show every account, with its roles and groups."""
     _ready()
-    from principals.models import Account
+    from principals.models import SCHEDULER, Account
 
-    for account in Account.objects.order_by("username"):
+    for account in Account.objects.exclude(username=SCHEDULER).order_by("username"):
         click.echo(_describe(account))
 
 

@@ -2,13 +2,14 @@
 
 import shutil
 import textwrap
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from console import startup
 from console.cli import options
-from console.cli.acting import say
+from console.cli.acting import moment, say
 
 if TYPE_CHECKING:
     from engine.catalog import AnyJob
@@ -54,6 +55,10 @@ def _show(job: "AnyJob") -> int:
     for name in contract.unlisted(job):
         click.secho(f"  GAP: It calls {name}, which it does not list. Add it to tools=.", fg="yellow")
         gaps += 1
+    for child, name in contract.withheld(job):
+        click.secho(f"  Note: Its child {child} cannot use {name}, which this job does not list.", fg="yellow")
+    if job.schedule:
+        click.echo(f"  Schedule: {job.schedule.words}. Next: {moment(job.schedule.after(datetime.now(UTC)))}.")
     if not job.writes and not gaps:
         click.echo("  It has no writes.")
     for tool in job.writes.values():

@@ -13,7 +13,12 @@ import click
 from console import environment, startup
 
 _EXAMPLES = environment.ASSETS / "examples"
+_WITH_CODE = ("catalog/jobs.py", "checkout/jobs.py", "legal_aid/jobs.py", "sales/jobs.py")
+_WITH_AGENTS = ("checkout/agents.py", "publishing/jobs.py")
 _FIRST_REQUESTS_SECONDS = 60
+_NO_AGENTS = (
+    "Left out: the three-layer agent, the daily digest and any use of a model. Install narrows[agents] for them."
+)
 
 
 @click.command()
@@ -38,7 +43,8 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None, correctio
 
     if checkout_port is None:
         checkout_port = 8101 if prometheus else 0
-    home = _leave_the_real_install()
+    with_agents = all(importlib.util.find_spec(library) for library in ("pydantic_ai", "openai"))
+    home = _leave_the_real_install(with_agents)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         listener = stack.enter_context(processes.listen("127.0.0.1", port))
@@ -47,17 +53,21 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None, correctio
         _claim(home, stack)
         startup.open_store()
         _import_examples()
-        from console.demo import accounts, history
+        from console.demo import accounts, digest, history
         from console.demo.page import Page
         from console.demo.samples import Samples
         from console.demo.supply import Supply
         from examples.sample import serving
+        from narrows import configured_models
         from runs.actions.lifecycle import register_jobs
 
         samples = Samples(home, corrections, prometheus)
-        os.environ.update(samples.start(stack, checkout_port))
+        os.environ.update(samples.start(stack, checkout_port, with_agents=with_agents))
+        about_models = _provide_models(stack) if with_agents else _NO_AGENTS
         catalog = startup.catalog()
         register_jobs(catalog.owners())
+        if is_restart := with_agents and accounts.exist():
+            digest.keep_rule()  # Before the worker, which at once starts the run of a slot that was missed.
         # After the services, so that it ends first and can finish a write to them.
         stack.enter_context(processes.worker_child())
         password = accounts.reset_people(catalog)
@@ -67,10 +77,16 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None, correctio
         stack.enter_context(supply.running())
 
         deadline = time.monotonic() + _FIRST_REQUESTS_SECONDS
-        # The catalog's batch takes longer, and turns up in the inbox by itself.
-        quick = samples.scenes.keys() - {"catalog_review"}
+        # The catalog's batch and a model's draft take longer, and turn up in the inbox by themselves.
+        quick = samples.scenes.keys() - {"catalog_review", *(["sales_follow_up"] if configured_models() else [])}
         while not supply.has_requests(quick) and time.monotonic() < deadline:
             time.sleep(0.2)
+        if with_agents:
+            # Only now, since the worker takes seconds to import the model libraries.
+            supply.add("incident_commander", samples.kiosk_incident)
+            if not is_restart:
+                digest.keep_rule()
+            digest.catch_up(agent, catalog, samples.site)
         if not no_history:
             stack.enter_context(history.growing())
         people = "\n".join(f"  {name:<11}{does}" for name, (_, does) in accounts.PEOPLE.items())
@@ -78,22 +94,38 @@ def demo(port: int, prometheus: str | None, checkout_port: int | None, correctio
             f"\nNarrows is at {address}\n\n"
             f"Sign in as operator, with the password {click.style(password, bold=True)}\n"
             f"It is new at every start, and opens each of these accounts:\n{people}\n\n"
+            f"{about_models}\n\n"
             f"To change a product, a deal or a fact while a request waits, or to read the mail that was sent: {page}\n"
             "Stop with Ctrl-C."
         )
         processes.serve_web(listener)
 
 
-def _leave_the_real_install() -> Path:
+def _provide_models(stack: ExitStack) -> str:
+    """What to tell the visitor about them."""
+    from examples.sample import serving
+    from examples.scripted import service
+    from narrows import configured_models
+
+    if models := configured_models():
+        return f"The examples use {', '.join(models)}, from NARROWS_MODELS, and start new runs while the demo is open."
+    os.environ.update(service.environment(stack.enter_context(serving(service.answer))))
+    return "The agents' replies are scripted: no model is asked. To use real ones, set NARROWS_MODELS."
+
+
+def _leave_the_real_install(with_agents: bool) -> Path:
     """The demo allows writes and resets passwords, so no setting of a real install may reach it."""
     home = environment.home() / "demo"
-    for name in [name for name in os.environ if name.startswith("NARROWS_")]:
-        del os.environ[name]
+    models = os.environ.get("NARROWS_MODELS", "") if with_agents else ""
+    for name in list(os.environ):
+        if name.startswith("NARROWS_") or name in ("INCIDENT_MODELS", "DIGEST_MODELS"):
+            del os.environ[name]
+    os.environ["NARROWS_MODELS"] = models
     os.environ["NARROWS_HOME"] = str(home)
-    os.environ["NARROWS_JOBS"] = ",".join(map(str, sorted(_EXAMPLES.glob("*/jobs.py"))))
+    os.environ["NARROWS_JOBS"] = ",".join(str(_EXAMPLES / file) for file in _WITH_CODE + _WITH_AGENTS * with_agents)
     os.environ["NARROWS_ALLOW_WRITES"] = "1"
     os.environ["NARROWS_CONFIG"] = str(Path(__file__).parents[1] / "demo" / "narrows.toml")
-    # The worker imports the catalog example's other files by name.
+    # The worker imports the examples' other files by name.
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(environment.ASSETS), os.environ.get("PYTHONPATH")]))
     unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     os.environ["no_proxy"] = ",".join(filter(None, [unproxied, "127.0.0.1"]))

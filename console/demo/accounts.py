@@ -17,6 +17,10 @@ PEOPLE = {
 _ACTOR = "command:demo"
 
 
+def exist() -> bool:
+    return Account.objects.filter(username__in=PEOPLE).count() == len(PEOPLE)
+
+
 def reset_people(catalog: Catalog) -> str:
     """Their password, which is new at every start."""
     password = secrets.token_hex(8)

@@ -72,13 +72,13 @@ class Page:
 
     def _render(self) -> str:
         samples = self._samples
-        checkout, crm = samples.checkout.snapshot(), samples.crm.snapshot()
-        shop = samples.shop.snapshot()
+        crm, shop = samples.crm.snapshot(), samples.shop.snapshot()
+        checkouts = {service.name: service.snapshot() for service in (samples.checkout, samples.kiosk)}
         rewrites, questions = _waiting("sales_follow_up", "call_id"), _waiting("legal_aid_intake", "case_id")
         context = {
             "console": self._console,
-            "live": checkout.live,
-            "rollbacks": _newest(list(checkout.rollbacks.values())),
+            "checkouts": [(name, s.live, _newest(list(s.rollbacks.values()))) for name, s in checkouts.items()],
+            "digests": _newest(sorted(samples.site.snapshot().digests.items())),
             "deals": [
                 (call, crm.deals[call.deal_id], crm.follow_ups[call.deal_id].values(), _returned(rewrites.get(call.id)))
                 for call in _newest(list(crm.calls.values()))

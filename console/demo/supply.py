@@ -34,15 +34,24 @@ class Supply:
         self._agent, self._catalog, self._scenes = agent, catalog, scenes
         self._last_active: dict[str, datetime] = {}
 
+    def add(self, job: str, scene: Scene) -> None:
+        # A new mapping, since another thread may be going through the old.
+        self._scenes = {**self._scenes, job: scene}
+
     def top_up(self) -> None:
         for job, scene in self._scenes.items():
-            now, unfinished = clock.now(), list(Run.objects.filter(job=job, finished_at=None))
-            own = [run for run in unfinished if run.started_by_id == self._agent.pk]
-            if any(run.state in MOVING and run.waiting_for != Wait.SIGNAL for run in unfinished):
+            now, unfinished = clock.now(), list(Run.objects.filter(root_job=job, finished_at=None))
+            roots = [run for run in unfinished if run.id == run.root_id]
+            # A parent only waits while its child is stopped, so one stopped run stops its whole tree.
+            stopped = [run for run in unfinished if run.state not in MOVING or run.waiting_for == Wait.SIGNAL]
+            own = {run.id for run in roots if run.started_by_id == self._agent.pk}
+            if {run.id for run in roots} - {run.root_id for run in stopped}:
                 self._last_active[job] = now
-            elif job not in self._last_active or now - self._last_active[job] >= _patience(own):
-                for run in own:
-                    steering.cancel(self._agent, run.id, "The demo replaced it with a fresh example.")
+            elif job not in self._last_active or now - self._last_active[job] >= _patience(
+                [run for run in stopped if run.root_id in own]
+            ):
+                for run_id in own:
+                    steering.cancel(self._agent, run_id, "The demo replaced it with a fresh example.")
                 if (given := scene()) is not None:
                     starting.start(self._agent, self._catalog, job, given)
                     self._last_active[job] = now

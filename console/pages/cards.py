@@ -6,8 +6,9 @@ from approvals.models import Request
 from console.pages import ballots, marking, seats, tones
 from console.pages.seats import Seat, Tally
 from console.pages.visits import Visit
+from engine.continuations import arrivals
 from principals.roles import Right
-from runs.queries import signal_senders
+from runs.queries import ancestors, signal_senders
 
 
 def watched(visit: Visit, request: Request, tally: Tally) -> list[object]:
@@ -21,6 +22,8 @@ def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str
     return {
         "card": request,
         "run": request.run,
+        "ancestors": ancestors(request.run),
+        "arrival": arrivals.of(request.run),
         "proposal": request.proposal,
         "state": request.state_at(visit.now),
         "grant": getattr(request, "grant", None),
@@ -29,7 +32,7 @@ def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str
         "seat": seat,
         "earlier": earlier,
         "earlier_approvals": seats.tally(earlier.batch or earlier).approvals if earlier else [],
-        "senders": signal_senders(request.run_id),
+        "senders": signal_senders(request.run),
         "escalations": list(queries.open_escalations(request.run_id)[:3]),
         "is_own": queries.is_initiator(visit.account.pk, request.run),
         "may_revoke": visit.rights.may(Right.STEER, request.run.root_job_id),

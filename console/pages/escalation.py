@@ -1,5 +1,6 @@
 """The escalation page: what is known, what is not, how to check, and the legal ways on."""
 
+from typing import Any
 from uuid import UUID
 
 from django.http import HttpResponse
@@ -12,9 +13,12 @@ from console.pages import comparing, fields, frame, tones, visits
 from console.pages.fields import Field
 from console.pages.visits import Visit, page
 from engine.actions import resolving
-from narrows.problems import Problem
+from narrows import Budget, DefinitionError
+from narrows.problems import Invalid, Problem
 from principals.roles import Right
-from runs.queries import require
+from runs import budgets
+from runs.budgets import Measure
+from runs.queries import ancestors, require
 
 
 @page(posts=True)
@@ -25,7 +29,8 @@ def escalation_page(visit: Visit, escalation_id: UUID) -> HttpResponse:
         try:
             require(visit.rights, Right.RESOLVE, escalation.run.root_job_id)
             receipt = fields.read([_receipt(visit, escalation)]).get("receipt") if choice == Choice.APPLIED else None
-            resolving.resolve(visit.account, startup.catalog(), escalation.id, choice, reason, receipt)
+            budget = _budget(_totals(visit, escalation)) if choice == Choice.EXTEND else None
+            resolving.resolve(visit.account, startup.catalog(), escalation.id, choice, reason, receipt, budget)
             return visits.go(visit.http, visit.http.path)
         except Problem as refusal:
             escalation, problem = queries.visible_escalation(visit.rights, escalation_id), refusal
@@ -40,6 +45,7 @@ def _context(visit: Visit, escalation: Escalation) -> dict[str, object]:
     return {
         "escalation": escalation,
         "run": escalation.run,
+        "ancestors": ancestors(escalation.run),
         "call": call,
         "is_open": is_open,
         "status": tones.needs_person("Needs the owner", "alert") if is_open else tones.done("Resolved"),
@@ -51,6 +57,7 @@ def _context(visit: Visit, escalation: Escalation) -> dict[str, object]:
         "taken": next((way.label for way in told.ways if way.choice == escalation.choice), escalation.choice),
         "may_resolve": visit.rights.may(Right.RESOLVE, escalation.run.root_job_id),
         "receipt": _receipt(visit, escalation),
+        "totals": _totals(visit, escalation),
         "tried": {name: visit.typed(name) for name in ("choice", "reason")},
     }
 
@@ -60,3 +67,21 @@ def _receipt(visit: Visit, escalation: Escalation) -> Field:
     schema = fields.schema_of(tool.result if tool else None)
     field = fields.of_schema("receipt", "receipt", schema, required=schema.get("type") != "null")
     return fields.filled([field], visit.posted)[0]
+
+
+def _totals(visit: Visit, escalation: Escalation) -> list[Field]:
+    most, made = budgets.most(escalation.run), []
+    for measure, offered in escalation.findings.extension.items():
+        unit = {Measure.TIME: ", in seconds", Measure.USD: ", in dollars"}.get(measure, "")
+        hint = f"The new total{unit}. It is now {budgets.spell(measure, most[measure])}."
+        kind: fields.Kind = "number" if unit else "integer"
+        made.append(Field(measure, measure, kind, True, hint, typed=f"{budgets.natural(measure, offered):f}"))
+    return fields.filled(made, visit.posted)
+
+
+def _budget(totals: list[Field]) -> Budget:
+    given: dict[str, Any] = {field.name: field.read() for field in totals}
+    try:
+        return Budget(**given)
+    except DefinitionError as error:
+        raise Invalid("invalid_budget", str(error), field=totals[0].name) from None

@@ -8,14 +8,15 @@ from django.http import HttpResponse
 from django.urls import reverse
 
 from console import startup
-from console.pages import fields, frame, visits
+from console.pages import fields, frame, schedules, visits
 from console.pages.visits import Visit, page
 from engine.actions import starting
 from engine.catalog import AnyJob
-from narrows import contract
+from narrows import Job, contract, limited
+from narrows.jobs import Member
 from narrows.problems import Conflict, NotFound, Problem
 from principals.roles import Right
-from runs import queries
+from runs import budgets, queries
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,13 @@ class ListedTool:
     name: str
     kind: str
     description: str
+    only: str
+
+    @classmethod
+    def of(cls, job: AnyJob, member: Member) -> "ListedTool":
+        choices = job.toolbox.only.get(member.name)
+        only = limited.sentence(member.parameters, choices) if choices else ""
+        return cls(member.name, "" if isinstance(member, Job) else member.kind, member.description, only)
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,10 @@ class Listing:
     done_when: str
     tools: list[ListedTool]
     contracts: list[Contract]
+    budget: str
+    schedule: str
     may_start: bool
+    may_import: bool
 
     @classmethod
     def of(cls, visit: Visit, job: AnyJob) -> "Listing":
@@ -54,9 +65,12 @@ class Listing:
             job.description,
             job.owner,
             job.check.description if job.check else "",
-            [ListedTool(tool.name, tool.kind, tool.description) for tool in job.tools.values()],
+            [ListedTool.of(job, member) for member in job.toolbox.members.values()],
             [Contract(name, contract.of(job, tool)) for name, tool in job.writes.items()],
+            ", ".join(budgets.spell(measure, most) for measure, most in budgets.of_root(job.budget).items()),
+            job.schedule.words if job.schedule else "",
             visit.rights.may(Right.START, job.name),
+            visit.rights.may(Right.RESOLVE, job.name),
         )
 
     @property
@@ -83,6 +97,9 @@ def job_page(visit: Visit, name: str) -> HttpResponse:
     key, problem = secrets.token_urlsafe(16), None
     if (posted := visit.posted) is not None:
         try:
+            if "schedule" in posted:
+                schedules.act(visit, name, posted)
+                return visits.go(visit.http, visit.http.path)
             queries.require(visit.rights, Right.START, name)
             given = fields.read(fields.filled(fields.of_parameters(job.parameters), posted))
             started = starting.start(visit.account, startup.catalog(), name, given, key=posted.get("key", ""))
@@ -95,9 +112,10 @@ def job_page(visit: Visit, name: str) -> HttpResponse:
 
     def context() -> dict[str, object]:
         form = fields.filled(fields.of_parameters(job.parameters), visit.posted)
-        return {"job": Listing.of(visit, job), "fields": form, "key": key}
+        return {"job": Listing.of(visit, job), "fields": form, "key": key, "schedule": card}
 
-    return frame.show(visit, "jobs/page.html", "jobs", context, watched=name, problem=problem)
+    card = schedules.card(visit, name)
+    return frame.show(visit, "jobs/page.html", "jobs", context, watched=[name, card], problem=problem)
 
 
 def _visible(visit: Visit) -> dict[str, AnyJob]:

@@ -28,13 +28,22 @@ class Proof:
     """The receipt or the observation, as stored."""
 
 
+@dataclass(frozen=True)
+class Effects:
+    calls: Counter[str]
+    """By state."""
+    abandoned: bool
+    """A call is started, and its run has no worker."""
+    imported: int
+
+
 def of_run(
-    run: Run, now: datetime, requests: Counter[str], calls: Counter[str], approvers: list[str], rules: dict[str, int]
+    run: Run, requests: Counter[str], effects: Effects, approvers: list[str], rules: dict[str, int]
 ) -> dict[str, Proof]:
-    """`requests` counts the state of each call's latest request, `calls` the calls' own, and `rules` their grants."""
+    """`requests` counts the state of each call's latest request, and `rules` their grants."""
     return {
         "Decision": _approved(run, requests, approvers, rules),
-        "Effect": _applied(run, now, calls),
+        "Effect": _applied(run, effects),
         "Independent check": verified(run),
     }
 
@@ -100,7 +109,7 @@ def _approved(run: Run, requests: Counter[str], approvers: list[str], rules: dic
     if requests[RequestState.PENDING]:
         return Proof(tones.REQUESTS[RequestState.PENDING], so_far or "Nothing runs until then.")
     if not total:
-        return Proof(_nothing(run, "Nothing asked"), "No write has been proposed.")
+        return Proof(_nothing(run, "Nothing asked"), "No write has been proposed here.")
     if granted and by_rule_alone:
         return Proof(tones.done("Granted by rule" if granted == total else "Partly granted by rule"), so_far)
     if granted:
@@ -110,12 +119,15 @@ def _approved(run: Run, requests: Counter[str], approvers: list[str], rules: dic
     return Proof(tones.inactive("Not approved", "stop"), so_far)
 
 
-def _applied(run: Run, now: datetime, calls: Counter[str]) -> Proof:
+def _applied(run: Run, effects: Effects) -> Proof:
+    calls = effects.calls
     total, applied = calls.total(), calls[CallState.APPLIED]
     so_far = f"{applied:,} of {total:,} writes have a receipt." if total > 1 else ""
+    if effects.imported:
+        so_far = f"{so_far} {effects.imported:,} came with the import.".lstrip()
     if calls[CallState.UNKNOWN]:
         return Proof(tones.UNKNOWN, f"A write was sent, and may have happened. {so_far}")
-    if calls[CallState.STARTED] and not tones.has_worker(run, now):
+    if effects.abandoned:
         return Proof(tones.UNKNOWN, f"{_WORKER_GONE} {so_far}")
     if calls[CallState.STARTED]:
         return Proof(tones.CALLS[CallState.STARTED], so_far or "The write is on its way.")

@@ -16,6 +16,7 @@ from console import startup
 from console.pages import ballots, batch, cards, comparing, frame, proofs, seats, tones, visits
 from console.pages.seats import Seat, Tally
 from console.pages.visits import Visit, page
+from engine import outcomes
 from engine.actions import deciding
 from narrows import codec, scope
 from narrows.codec import Arguments, Json
@@ -176,6 +177,7 @@ def _history(request: Request) -> dict[str, object]:
     return {
         "refusals": [(refused, tones.REQUESTS[refused.state]) for refused in refusals],
         "owners_refusals": queries.owners_refusals(request),
+        "effects": [(call, outcomes.narrowed(call)) for call in queries.earlier_effects(request)],
         "earlier_was_refused": earlier in refusals,
         "differences": comparing.of_requests(earlier.proposal, request.proposal) if earlier else [],
         "later": queries.successor(request),

@@ -1,21 +1,18 @@
 """The run page: its three proofs, why it waits, its writes, phases and history, and the ways to steer it."""
 
 import secrets
-from collections import Counter, defaultdict
-from decimal import Decimal
+from collections import defaultdict
 from uuid import UUID
 
 from django.contrib import messages
-from django.db.models import Count
 from django.http import HttpResponse, QueryDict
 
-from approvals import guidance, items
-from approvals import queries as approvals
-from approvals.states import RequestState
+from approvals import items
 from console import startup
-from console.pages import frame, proofs, signals, timeline, tones, visits
+from console.pages import frame, run_agents, run_record, signals, timeline, tones, visits
 from console.pages.visits import Visit, page
 from engine.actions import accepting, starting, steering
+from engine.continuations import arrivals
 from narrows.problems import Invalid, NotFound, Problem
 from principals.queries import acceptors
 from principals.roles import Right
@@ -24,7 +21,6 @@ from runs.models import Run
 from runs.states import MOVING, RunState
 
 _MOST_SHOWN = 50
-_MOST_NOTICES = 3
 _MOST_REASONS = 8
 
 
@@ -37,15 +33,13 @@ def run_page(visit: Visit, run_id: UUID) -> HttpResponse:
             return visits.go(visit.http, visit.http.path)
         except Problem as refusal:
             run, problem = queries.visible_run(visit.rights, run_id), refusal
-    overdue = run.requests.filter(approvals.in_state(RequestState.EXPIRED, visit.now), place=None).count()
-    return frame.show(
-        visit,
-        "runs/page.html",
-        "runs",
-        lambda: {**_record(visit, run), **_coverage(run), **_history(visit, run), **_controls(visit, run)},
-        watched=[run.events, run.state, overdue, tones.has_worker(run, visit.now)],
-        problem=problem,
-    )
+
+    def context() -> dict[str, object]:
+        parts = (run_record.of(run, visit.now), run_agents.of(run), _coverage(run), _history(visit, run))
+        return {name: value for part in (*parts, _controls(visit, run)) for name, value in part.items()}
+
+    watched = run_record.watched(run, visit.now)
+    return frame.show(visit, "runs/page.html", "runs", context, watched=watched, problem=problem)
 
 
 @page()
@@ -88,37 +82,6 @@ def _signal(visit: Visit, run: Run, posted: QueryDict) -> None:
     raise Invalid("invalid_signal", "The run does not wait for that signal, so nothing was sent.")
 
 
-def _record(visit: Visit, run: Run) -> dict[str, object]:
-    now, asked = visit.now, approvals.decisions(run.id, visit.now)
-    calls = Counter(dict(run.calls.order_by().values_list("state").annotate(Count("id"))))
-    alone = run.calls.filter(batch=None)
-    shown = list(alone.defer("arguments", "grounds", "observed").order_by("-position")[:_MOST_SHOWN])
-    latest = {request.call_id: request for request in approvals.latest_requests(run.id).filter(call__in=shown)}
-    writes = []
-    for call in shown[::-1]:
-        request = latest.get(call.id)
-        decision = tones.REQUESTS[request.state_at(now)] if request else None
-        writes.append((call, request, decision, tones.of_call(call, run, now)))
-    decided = run.requests.filter(place=None).select_related("grant").defer("text").order_by("-created_at")
-    pending = list(decided.filter(approvals.in_state(RequestState.PENDING, now))[:_MOST_NOTICES])
-    filled, escalations = approvals.seats_filled(pending), approvals.open_escalations(run.id)
-    rules = approvals.granting_rules(run.id)
-    return {
-        "run": run,
-        "proofs": proofs.of_run(run, now, asked, calls, approvals.approvers(run.id), rules),
-        "by_rule": sum(rules.values()),
-        "writes": writes,
-        "write_count": alone.count(),
-        "batches": [(each, tones.REQUESTS[each.state_at(now)]) for each in decided.filter(call=None)[:_MOST_SHOWN]][
-            ::-1
-        ],
-        "pending": [(each, filled[each.id]) for each in pending],
-        "escalations": [(each, guidance.guidance(each.kind).title) for each in escalations[:_MOST_NOTICES]],
-        "more_escalations": max(0, escalations.count() - _MOST_NOTICES),
-        "cost": None if run.cost_micro_usd is None else _dollars(run.cost_micro_usd),
-    }
-
-
 def _coverage(run: Run) -> dict[str, object]:
     if (covered := items.coverage(run.id)) is None:
         return {}
@@ -134,12 +97,6 @@ def _coverage(run: Run) -> dict[str, object]:
         "other_reasons": covered.unresolved - listed,
         "reported": queries.latest_events(run.id, 1, only="coverage.done"),
     }
-
-
-def _dollars(millionths: int) -> str:
-    """Cents, or as many places as show that it is not nothing."""
-    amount = Decimal(millionths).scaleb(-6)
-    return f"${amount:,.2f}" if amount >= 1 or not millionths % 10_000 else f"${amount.normalize():f}"
 
 
 def _history(visit: Visit, run: Run) -> dict[str, object]:
@@ -167,6 +124,8 @@ def _controls(visit: Visit, run: Run) -> dict[str, object]:
         "may_cancel": not run.is_final and steering.may_cancel(visit.rights, run),
         "may_pause": steers and run.state in MOVING,
         "may_resume": steers and run.state == RunState.PAUSED,
+        "may_export": steers and run.parent_id is None and not run.is_final,
+        "handed_over": steers and run.state == RunState.CANCELLED and arrivals.has_left(run),
         "signals": signals.forms(startup.catalog().get(run.job_id), run, posted) if may_signal else [],
         "key": secrets.token_urlsafe(16),
         "tried": {name: visit.typed(name) for name in ("action", "signal", "reason")},

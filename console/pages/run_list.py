@@ -1,6 +1,7 @@
 """Searching and filtering runs."""
 
 from datetime import timedelta
+from uuid import UUID
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce, Substr
@@ -25,11 +26,13 @@ _PERIODS = {
 
 @page()
 def run_list(visit: Visit) -> HttpResponse:
-    asked = {name: visit.asked(name) for name in ("q", "job", "state", "target", "person", "since")}
-    latest = Request.objects.filter(run=OuterRef("pk"), place=None).order_by("-created_at")
+    asked = {name: visit.asked(name) for name in ("q", "job", "state", "target", "person", "since", "parent")}
+    latest = Request.objects.filter(place=None).order_by("-created_at")
+    asking = latest.values(shown=Coalesce("grant__summary", "summary"))
+    own, in_tree = (Subquery(asking.filter(**{run: OuterRef("pk")})[:1]) for run in ("run", "run__root"))
     found = queries.visible_runs(visit.rights).defer("input", "result")
     found = found.annotate(
-        headline=Subquery(latest.values(shown=Coalesce("grant__summary", "summary"))[:1]),
+        headline=Coalesce(in_tree, own),
         input_start=Substr("input", 1, 200),
     )
     rows: list[Run] = []
@@ -58,6 +61,13 @@ def _filtered(visit: Visit, runs: QuerySet[Run], asked: dict[str, str]) -> Query
     for name, allowed in (("state", tones.RUNS), ("since", _PERIODS)):
         if asked[name] and asked[name] not in allowed:
             raise Invalid("invalid_filter", f"{name} must be one of: {', '.join(allowed)}.")
+    if parent := asked["parent"]:
+        try:
+            runs = runs.filter(parent=UUID(parent))
+        except ValueError:
+            raise Invalid("invalid_filter", "parent must be a run's id.") from None
+    elif not any(asked[name] for name in ("q", "job", "state", "target", "person")):
+        runs = runs.filter(depth=0)
     runs = runs.filter(**{name: asked[name] for name in ("job", "state") if asked[name]})
     if asked["q"]:
         runs = runs.filter(queries.mentions(asked["q"]))

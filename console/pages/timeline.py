@@ -92,6 +92,29 @@ _TOLD: dict[str, Status] = {
     "call.let_go": _idle("Stopped looking for {tool}, which an owner had ruled out", "stop"),
     "coverage.done": _idle("Reported its coverage", "flag"),
     "cost.done": _idle("Reported a cost of ${result}", "flag"),
+    "context.done": _idle("Gave a model the task {subject}", "flag"),
+    "reply.pending": _idle("Asked {subject}", "arrow"),
+    "reply.setback": _idle("No usable reply from {model}", "alert"),
+    "reply.done": _idle("{subject} replied", "back"),
+    "reply.imported": _idle("A reply was imported", "back"),
+    "summary.pending": _idle("Asked {subject} for a summary", "arrow"),
+    "summary.setback": _idle("No usable summary from {model}", "alert"),
+    "summary.done": _idle("{subject} summarised its work so far", "flag"),
+    "result.done": _idle("Told the model the result of {subject}", "arrow"),
+    "note.done": _idle("Told the model that its answer was not taken", "back"),
+    "note.check": _person("The check did not hold, so the model was sent back", "back"),
+    "note.import": _idle("A message was imported", "back"),
+    "think.done": _done("The model finished the task {subject}"),
+    "child.started": _idle("Started the child {job}", "play"),
+    "budget.extended": _done("The budget was extended"),
+    "run.scheduled": _idle("It is for the slot at {subject}", "clock"),
+    "run.exported": _idle("Exported as a copy", "out"),
+    "run.handed_over": _idle("Handed over, to be resumed elsewhere", "out"),
+    "run.imported": _person("Imported", "arrow"),
+    "run.imported_as_ended": _idle("It had ended {state} before it was imported"),
+    "run.superseded": _idle("Another export of its source was imported in its place", "back"),
+    "record.imported": _idle("Imported the record of {subject}", "arrow"),
+    "calls.imported": _idle("Imported {count} of its writes", "arrow"),
     "acceptance.asked": _person("Asked {subject} to accept the work"),
     "notice.first": _idle("Queued a notice", "arrow"),
     "notice.reminder": _idle("Queued a reminder", "clock"),
@@ -109,9 +132,9 @@ _TOLD: dict[str, Status] = {
 # Each of these only repeats, for the record, what the event beside it says.
 _ROUTINE = (
     *("lease.taken", "run.parked", "request.granted", "request.used"),
-    *("request.denied", "request.returned", "attempt.applied"),
+    *("request.denied", "request.returned", "attempt.applied", "result.done", "record.imported"),
 )
-_PAGES = {"request": "request", "vote": "request", "escalation": "escalation"}
+_PAGES = {"request": "request", "vote": "request", "escalation": "escalation", "child": "run"}
 
 
 @dataclass(frozen=True)
@@ -130,7 +153,9 @@ class Entry:
     @property
     def shows_facts(self) -> bool:
         """A request has its own page, and a list of a batch's items belongs on that."""
-        lists_items = self.kind.startswith("batch.") or bool(self.facts and self.facts.get("exclude"))
+        lists_items = self.kind.startswith(("batch.", "calls.", "run.handed_over")) or bool(
+            self.facts and self.facts.get("exclude")
+        )
         return bool(self.facts) and self.kind not in ("request.opened", "item.drafted") and not lists_items
 
     @property
@@ -166,7 +191,7 @@ def entry(event: Logged) -> Entry:
     told = _TOLD.get(variant) or _TOLD.get(event.kind) or _idle(event.kind)
     choice = str(known.get("choice") or "by events").replace("_", " ")
     named = {"subject": event.subject, "choice": choice, "left_out": len(known.get("exclude", []))}
-    word = told.word.format_map(defaultdict(lambda: "…", {**known, **named}))
+    word = told.word.format_map(defaultdict(lambda: "…", {**known, **named, "model": event.subject or "any model"}))
     if known.get("self_approved"):
         word += " (self-approved)"
     notes = [known.get(key) for key in ("summary", "reason", "why", "detail")]
@@ -195,6 +220,12 @@ def _variant(kind: str, facts: dict[str, Any]) -> str:
         return "vote.excluding"
     if kind == "vote.cast":
         return "vote.narrowed" if facts.get("narrow") else f"vote.{facts.get('decision')}"
+    if kind in ("reply.pending", "summary.pending") and facts.get("reason"):
+        return kind.replace("pending", "setback")
+    if kind == "reply.done" and facts.get("imported"):
+        return "reply.imported"
+    if kind == "note.done":
+        return f"note.{facts.get('about')}"
     if kind == "signal.done" and facts.get("timed_out"):
         return "signal.timed_out"
     return "call.found" if kind == "call.looked_up" and facts.get("found") else kind

@@ -64,6 +64,10 @@ _WAITS: dict[str, Status] = {
     Wait.OUTCOME: UNKNOWN,
     Wait.FREEZE: needs_person("Frozen", "freezes"),
     Wait.ACCEPTANCE: TO_ACCEPT,
+    Wait.CHILDREN: moving("Waiting for children", "clock"),
+    Wait.MODEL: moving("Waiting for a model", "clock"),
+    Wait.PARENT: inactive("Held", "pause"),
+    Wait.BUDGET: needs_person("Budget spent", "pause"),
 }
 REQUESTS: dict[str, Status] = {
     "pending": needs_person("Needs a decision"),

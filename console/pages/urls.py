@@ -1,7 +1,7 @@
 from django.contrib.auth.views import LogoutView
 from django.urls import include, path
 
-from console.pages import accounts, escalation, freezes, inbox, jobs, request, run, run_list
+from console.pages import accounts, continuations, escalation, freezes, inbox, jobs, request, run, run_list
 
 urlpatterns = [
     path("", inbox.inbox, name="inbox"),
@@ -10,8 +10,10 @@ urlpatterns = [
     path("runs/", run_list.run_list, name="runs"),
     path("runs/<uuid:run_id>/", run.run_page, name="run"),
     path("runs/<uuid:run_id>/events/<int:number>/", run.event_page, name="event"),
+    path("runs/<uuid:run_id>/export/", continuations.export_page, name="export"),
     path("jobs/", jobs.job_list, name="jobs"),
     path("jobs/<str:name>/", jobs.job_page, name="job"),
+    path("jobs/<str:name>/import/", continuations.import_page, name="import"),
     path("freezes/", freezes.freeze_page, name="freezes"),
     path("dashboard/", include("console.pages.dashboard.urls")),
     path("rules/", include("console.pages.rules.urls")),

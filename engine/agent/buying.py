@@ -8,7 +8,7 @@ from approvals.states import EscalationKind
 from audit import clock
 from engine.agent import fallback, models
 from engine.agent.conversation import Conversation
-from engine.agent.entries import Asking, Entry, Note, Purchase, Reply, Result, Summary
+from engine.agent.entries import Asking, Entry, Note, Purchase, Reply, Result, Summary, last_turn
 from engine.agent.fallback import Pause, Setbacks
 from engine.agent.models import NoReply
 from engine.agent.prompts import Prompt
@@ -152,7 +152,7 @@ def _settle(change: Change, asking: Asking, billed: Purchase | bool) -> None:
 
 
 def _was_useless(conversation: Conversation) -> bool:
-    reply, since = conversation.last_turn()
+    reply, since = last_turn(conversation.entries)
     wrong = [
         (isinstance(entry, Result) and entry.outcome == "invalid")
         or (isinstance(entry, Note) and entry.about == "answer")

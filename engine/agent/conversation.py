@@ -6,7 +6,7 @@ from uuid import UUID
 from django.db.models import Q, Subquery
 from django.db.models.functions import Coalesce
 
-from engine.agent.entries import ENTRY, Context, Entry, Part, Reply, Result, Summary
+from engine.agent.entries import ENTRY, Context, Entry, Reply, Result, Summary
 from engine.stages.admitting import step_digest
 from narrows import codec
 from runs.actions import steps
@@ -44,18 +44,6 @@ class Conversation:
     def position(self) -> int:
         placed = (entry.position for entry in reversed(self.entries) if isinstance(entry, Context | Result | Summary))
         return next(position for position in placed if position is not None)
-
-    def last_turn(self) -> tuple[Reply | None, list[Entry]]:
-        """The latest reply, and what came after it."""
-        for back, entry in enumerate(reversed(self.entries)):
-            if isinstance(entry, Reply):
-                return entry, self.entries[len(self.entries) - back :]
-        return None, []
-
-    def unanswered(self) -> list[Part]:
-        reply, since = self.last_turn()
-        answered = {entry.call for entry in since if isinstance(entry, Result)}
-        return [call for call in reply.calls if call.id not in answered] if reply else []
 
     def effects(self) -> list[str]:
         lines = [line for entry in self.entries if isinstance(entry, Result | Summary) for line in entry.effects]

@@ -1,5 +1,6 @@
 """What a conversation is made of. Each entry is the payload of one step, so it is stored once."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import BaseModel, Field, TypeAdapter, field_serializer
@@ -97,6 +98,7 @@ class Result(BaseModel, frozen=True):
     has_reads: bool = False
     effects: list[str] = []
     """A line for each write and child, from the record."""
+    imported: bool = False
 
 
 class Note(BaseModel, frozen=True):
@@ -132,3 +134,17 @@ class Asking(Stored, frozen=True):
 Entry: TypeAlias = Annotated[Context | Reply | Result | Note | Summary, Field(discriminator="kind")]
 Part.model_rebuild()
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Entry)
+
+
+def last_turn(entries: Sequence[Entry]) -> tuple[Reply | None, Sequence[Entry]]:
+    """The latest reply, and what came after it."""
+    for back, entry in enumerate(reversed(entries)):
+        if isinstance(entry, Reply):
+            return entry, entries[len(entries) - back :]
+    return None, []
+
+
+def unanswered(entries: Sequence[Entry]) -> list[Part]:
+    reply, since = last_turn(entries)
+    answered = {entry.call for entry in since if isinstance(entry, Result)}
+    return [call for call in reply.calls if call.id not in answered] if reply else []

@@ -10,7 +10,7 @@ from engine import frames
 from engine.agent import conversation, offers, prompts
 from engine.agent.buying import Buyer
 from engine.agent.conversation import Conversation
-from engine.agent.entries import Context, Entry, Note, Part, Purchase, Reply, Summary
+from engine.agent.entries import Context, Entry, Note, Part, Purchase, Reply, Summary, last_turn, unanswered
 from engine.agent.prompts import Prompt, Said
 from engine.agent.using import Hands, invalid
 from engine.remit import Bound
@@ -42,8 +42,8 @@ class Loop:
         self._replay.order.skip(f"The task {self._task.name}", talk.context.position, talk.position)
         while self._step.state == StepState.PENDING:
             self._turn.require_running()
-            reply, since = talk.last_turn()
-            if reply and (calls := talk.unanswered()):
+            reply, since = last_turn(talk.entries)
+            if reply and (calls := unanswered(talk.entries)):
                 if calls[0].name == ANSWER and not offers.wants_text(self._task):
                     self._take_called_answer(reply, calls[0])
                 else:

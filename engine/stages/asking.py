@@ -133,8 +133,8 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     rules, subject = policy.in_force(*turn.run.path), policy.subject_of(proposal)
     if (required := rules.require(subject)).forbidden:
         return refuse(turn, call, Denied(required.forbidden))
-    # It is not routine if people may already have refused or narrowed it, or if its grounds are in doubt.
-    unusual = previous or overruled or drift.is_in_doubt(proposal.basis)
+    # It is not routine if people may already have refused or narrowed it, or if its grounds are in doubt or imported.
+    unusual = previous or overruled or turn.line[0].origin or drift.is_in_doubt(proposal.basis)
     standing = None if unusual else policy.granting(rules, subject, clock.now())
     request = Request(call=call, number=previous.number + 1 if previous else 1, judged_under=rules.stamp)
     if call.batch_id and not standing:

@@ -51,8 +51,8 @@ def refreshed(hooks: Hooks, remit: Remit, basis: Basis) -> Basis:
 
 
 def is_in_doubt(basis: Basis) -> bool:
-    if basis.imported or basis.fresh_for is None:
-        return basis.imported
+    if basis.fresh_for is None:
+        return False
     now = clock.now()
     return any(exhibit.earlier or is_old(exhibit, now, basis.fresh_for) for exhibit in basis.evidence)
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 
 from examples.catalog import sheets
 from examples.catalog.rules import Column, Finding, Offer, Row, review
+from examples.catalog.suggestions import suggest
 from narrows import (
     Applied,
     Idempotent,
@@ -19,6 +20,7 @@ from narrows import (
     Prepared,
     Preview,
     Stale,
+    WriteTool,
     batch,
     coverage,
     current_call,
@@ -41,6 +43,7 @@ class Product(BaseModel):
 
 class Report(BaseModel):
     applied: int = 0
+    suggestions_applied: int = 0
     already_right: int = 0
     unclear: dict[str, str]
     refused: dict[str, str] = {}
@@ -72,6 +75,22 @@ def live_products() -> dict[str, Product]:
 )
 def correct_product(handle: str, variant: str, column: Column, before: str, after: str, staff_edits: int) -> int:
     """Change one value of one product in the shop."""
+    return send(handle, variant, column, before, after, staff_edits)
+
+
+# A tool of its own, so that a standing rule for corrections never grants a model's suggestion.
+@tool.write(
+    target="product/{handle}",
+    summary="Change the {column} of {handle} ({variant}), as a model suggests",
+    group="Suggested by a model",
+    retry=Idempotent(),
+)
+def apply_suggestion(handle: str, variant: str, column: Column, before: str, after: str, staff_edits: int) -> int:
+    """Change one value of one product in the shop, where the rules could not tell what is right."""
+    return send(handle, variant, column, before, after, staff_edits)
+
+
+def send(handle: str, variant: str, column: Column, before: str, after: str, staff_edits: int) -> int:
     change = {"handle": handle, "variant": variant, "column": column, "after": after}
     answer = shop.post(
         "/corrections",
@@ -85,13 +104,14 @@ def correct_product(handle: str, variant: str, column: Column, before: str, afte
 
 
 @correct_product.preview
+@apply_suggestion.preview
 def what_changes(column: str, before: str, after: str) -> Preview:
     return Preview(before={column: before}, after={column: after})
 
 
-@correct_product.watch(
-    on_change="raise"
-)  # Asking again would not do: the right correction may now be another, or none.
+# Asking again would not do: the right correction may now be another, or none.
+@correct_product.watch(on_change="raise")
+@apply_suggestion.watch(on_change="raise")
 def standing(handle: str, variant: str, column: str) -> dict[str, object]:
     answer = shop.get(f"/products/{quote(handle, safe='')}")
     if answer.status_code == 404:
@@ -101,17 +121,19 @@ def standing(handle: str, variant: str, column: str) -> dict[str, object]:
 
 
 @correct_product.lookup
+@apply_suggestion.lookup
 def by_key() -> int | None:
     answer = shop.get(f"/corrections/{current_call().key}")
     return None if answer.status_code == 404 else int(answer.raise_for_status().json()["number"])
 
 
 @correct_product.read_back
+@apply_suggestion.read_back
 def is_in_the_shop(handle: str, variant: str, column: str, after: str) -> bool:
     return standing(handle, variant, column)[column] == after
 
 
-@job(tools=[exported_rows, supplier_offers, live_products, correct_product], owner="merchandising")
+@job(tools=[exported_rows, supplier_offers, live_products, correct_product, apply_suggestion], owner="merchandising")
 def catalog_review(products: FileName = "products.csv", supplier: FileName = "supplier.csv") -> Report:
     """Check a product export against the supplier's list, and correct the shop."""
     rows, offers = exported_rows(products), supplier_offers(supplier)
@@ -121,13 +143,20 @@ def catalog_review(products: FileName = "products.csv", supplier: FileName = "su
     while True:
         # The export may be old, and an earlier run may have done part of this. What counts is in the shop now.
         live = live_products()
-        todo = still_wrong(todo, live, offers, report)
+        clear, unclear = still_wrong(todo, live, offers, report)
+        suggested, dropped = suggest(unclear)
+        report.unclear |= dropped
+        for finding in suggested:
+            del report.unclear[finding.name]
         coverage(in_scope=len(rows), investigated=len(rows) - len(exported.unmatched), unresolved=report.unclear)
-        outcomes = batch([fix(finding, live) for finding in todo], because=why, evidence=[])
+        fixes = [fix(correct_product, f, live) for f in clear] + [fix(apply_suggestion, f, live) for f in suggested]
+        outcomes = batch(fixes, because=why, evidence=[])
 
         changed = []
-        for finding, outcome in zip(todo, outcomes, strict=True):
-            if isinstance(outcome, Applied):
+        for finding, outcome in zip(clear + suggested, outcomes, strict=True):
+            if isinstance(outcome, Applied) and finding in suggested:
+                report.suggestions_applied += 1
+            elif isinstance(outcome, Applied):
                 report.applied += 1
             elif isinstance(outcome, Stale | NotApplied):
                 changed.append(finding)
@@ -152,15 +181,16 @@ def nothing_clear_is_left(products: str, supplier: str) -> bool:
 
 def still_wrong(
     faults: list[Finding], live: dict[str, Product], offers: dict[str, list[Offer]], report: Report
-) -> list[Finding]:
-    """Those that have a clear correction, worked out from the shop's own values. The rest go in the report."""
+) -> tuple[list[Finding], list[Finding]]:
+    """The clear and the unclear, worked out from the shop's own values. All but the clear go in the report."""
     rows = rows_of(live)
-    now, in_the_shop, clear = review(rows, offers), {row.name for row in rows}, []
+    now, in_the_shop, clear, unclear = review(rows, offers), {row.name for row in rows}, [], []
     for fault in faults:
         finding, row = now.findings.get(fault.name), fault.row.name
         if finding and finding.after:
             clear.append(finding)
         elif finding:
+            unclear.append(finding)
             report.unclear[fault.name] = finding.why
         elif row not in in_the_shop:
             report.unclear[row] = "It is not in the shop."
@@ -168,16 +198,16 @@ def still_wrong(
             report.unclear[row] = now.unmatched[row]
         else:
             report.already_right += 1
-    return clear
+    return clear, unclear
 
 
-def fix(finding: Finding, live: dict[str, Product]) -> Prepared[int]:
+def fix(write: WriteTool[..., int], finding: Finding, live: dict[str, Product]) -> Prepared[int]:
     row, column = finding.row, finding.column
     before, edits = getattr(row, column), live[row.handle].staff_edits
     evidence: dict[str, object] = {f"The supplier's {row.sku}": finding.offer}
     if finding.offer is None:
         evidence = {"With its spaces shown": re.sub(r"\s", "·", before)}
-    explained = correct_product.because(finding.why, evidence=evidence)
+    explained = write.because(finding.why, evidence=evidence)
     return explained.prepare(row.handle, row.variant, column, before, finding.after or "", edits)
 
 

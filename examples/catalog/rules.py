@@ -1,5 +1,6 @@
 """The fixed rules. Each finding has its correction, or says why there is no clear one."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -76,9 +77,9 @@ def review(rows: Sequence[Row], offers: Mapping[str, Sequence[Offer]]) -> Review
 
 def _compare(row: Row, offer: Offer) -> Iterator[Finding]:
     if offer.price and offer.price != row.price:
-        ours, theirs = Decimal(row.price or 0), Decimal(offer.price)
-        if not theirs or (ours and not ours / 2 <= theirs <= ours * 2):
-            yield Finding(row, "price", f"The supplier's {offer.price} is too far from {row.price} to be trusted.")
+        if not _is_near(row.price, offer.price):
+            why = f"The supplier's {offer.price} is too far from {row.price} to be trusted."
+            yield Finding(row, "price", why, offer=offer)
         else:
             yield Finding(row, "price", "It differs from the supplier's retail price.", offer.price, offer)
 
@@ -87,12 +88,32 @@ def _compare(row: Row, offer: Offer) -> Iterator[Finding]:
 
     if is_gtin(row.barcode):
         if is_gtin(offer.barcode) and int(offer.barcode) != int(row.barcode):
-            yield Finding(row, "barcode", f"{row.barcode} and the supplier's {offer.barcode} are both valid.")
+            yield Finding(
+                row, "barcode", f"{row.barcode} and the supplier's {offer.barcode} are both valid.", offer=offer
+            )
     elif is_gtin(offer.barcode):
         why = "The barcode is not a valid GTIN." if row.barcode else "The barcode is missing."
         yield Finding(row, "barcode", why, offer.barcode, offer)
     else:
         yield Finding(row, "barcode", "Neither the shop nor the supplier has a valid barcode.")
+
+
+def could_be_right(unclear: Finding, value: str) -> bool:
+    """Whether a value may be proposed for an unclear case. It must come from the supplier's list, and be a change."""
+    row, offer = unclear.row, unclear.offer
+    if offer is None or value == getattr(row, unclear.column):
+        return False
+    if unclear.column == "barcode":
+        return value == offer.barcode
+    if not re.fullmatch(r"(0|[1-9][0-9]*)\.[0-9]{2}", value):
+        return False
+    # The supplier's price with its decimal point moved.
+    return _is_near(row.price, value) and value.replace(".", "").strip("0") == offer.price.replace(".", "").strip("0")
+
+
+def _is_near(price: str, other: str) -> bool:
+    ours, theirs = Decimal(price or 0), Decimal(other)
+    return bool(theirs) and (not ours or ours / 2 <= theirs <= ours * 2)
 
 
 def is_gtin(code: str) -> bool:

@@ -31,7 +31,7 @@ def generate(folder: Path, corrections: int) -> list[Row]:
     listed += [
         listed_twice,
         listed_twice.model_copy(update={"grams": str(int(listed_twice.grams) + 40)}),
-        far_off.model_copy(update={"price": far_off.price.replace(".", "") + ".00"}),
+        far_off.model_copy(update={"price": f"{(float(far_off.price) + 2) * 100:.2f}"}),  # In cents.
         other_barcode.model_copy(update={"barcode": _barcode(random)}),
     ]
     rows += unclear

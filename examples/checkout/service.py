@@ -4,7 +4,7 @@ Run it alone with: python -m examples.checkout.service
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import cycle
@@ -19,6 +19,7 @@ from examples.sample import Refusal, Request, Response, Service, as_json, found,
 
 INSTANCES = {"eu": 12, "us": 18, "ap": 6}
 PAYMENTS = ("card", "wallet", "card", "gift-card", "card")
+LOG_LINES = 20
 
 
 class Release(BaseModel):
@@ -45,13 +46,20 @@ class State(BaseModel):
 
 
 class Checkout(Service[State]):
-    def __init__(self, file: Path | None = None) -> None:
+    def __init__(self, file: Path | None = None, name: str = "checkout", beside: "Checkout | None" = None) -> None:
+        """One that is `beside` another is counted on the same metrics page."""
         super().__init__(State(), file)
-        self._registry = CollectorRegistry()
-        self._requests = Counter("http_requests", "Checkouts.", ["service", "region", "code"], registry=self._registry)
+        self.name = name
+        self._errors: dict[str, int] = {}
+        self._registry: CollectorRegistry = beside._registry if beside else CollectorRegistry()
+        self._requests: Counter = (
+            beside._requests
+            if beside
+            else Counter("http_requests", "Checkouts.", ["service", "region", "code"], registry=self._registry)
+        )
         for region in INSTANCES:
             for code in (200, 500):
-                self._requests.labels("checkout", region, code)
+                self._requests.labels(name, region, code)
         if not self.state.releases:
             self.deploy("Show delivery dates", PAYMENTS, ago=timedelta(days=6, hours=3, seconds=1_327))
             self.deploy("Cache tax rates", PAYMENTS, ago=timedelta(days=2, hours=5, seconds=2_794))
@@ -69,23 +77,32 @@ class Checkout(Service[State]):
 
     def answer(self, request: Request) -> Response:
         match request.method, request.path:
-            case "POST", ["checkout", region, payment]:
+            case "POST", [self.name, region, payment]:
                 release = self.state.releases[found(self.state.live, region, "region")]
                 code = 200 if payment in release.accepts else 500
-                self._requests.labels("checkout", region, code).inc()
+                self._requests.labels(self.name, region, code).inc()
+                if code == 500:
+                    self._log(f"{self.state.live[region]} in {region} has no route for the payment {payment[:200]!r}")
                 return as_json({"paid": code == 200}, code)
             case "GET", ["metrics"]:
                 return Response(200, generate_latest(self._registry), {"Content-Type": CONTENT_TYPE_LATEST})
-            case "GET", ["services", "checkout", "regions"]:
+            case "GET", ["services", self.name, "regions"]:
                 live = self.state.live
                 return as_json({name: {"release": live[name], "instances": INSTANCES[name]} for name in live})
-            case "GET", ["services", "checkout", "releases"]:
+            case "GET", ["services", self.name, "errors"]:
+                return as_json([{"message": message, "times": times} for message, times in self._errors.items()])
+            case "GET", ["services", self.name, "releases"]:
                 return as_json(self._latest_releases())
-            case "POST", ["services", "checkout", "rollbacks"]:
+            case "POST", ["services", self.name, "rollbacks"]:
                 return as_json(self._roll_back(key_of(request), Rollback.model_validate_json(request.body)))
-            case "GET", ["services", "checkout", "rollbacks", key]:
+            case "GET", ["services", self.name, "rollbacks", key]:
                 return as_json(found(self.state.rollbacks, key, "rollback with the key"))
-        raise Refusal(404, f"There is nothing at /{'/'.join(request.path)}. Try /services/checkout/regions.")
+        raise Refusal(404, f"There is nothing at /{'/'.join(request.path)}. Try /services/{self.name}/regions.")
+
+    def _log(self, message: str) -> None:
+        self._errors[message] = self._errors.pop(message, 0) + 1
+        if len(self._errors) > LOG_LINES:
+            del self._errors[next(iter(self._errors))]
 
     def _latest_releases(self) -> list[dict[str, object]]:
         """The newest, and then the latest sound ones, so that a rollback never lands on an earlier fault."""
@@ -106,8 +123,17 @@ class Checkout(Service[State]):
             return state.rollbacks[key]
 
 
+def side_by_side(*services: Checkout) -> Callable[[Request], Response]:
+    """Several at one address, as behind one deploy API."""
+
+    def answer(request: Request) -> Response:
+        return next((each for each in services if each.name in request.path[:2]), services[0])(request)
+
+    return answer
+
+
 @contextmanager
-def traffic(url: str, pause: float = 0.1) -> Iterator[None]:
+def traffic(url: str, pause: float = 0.1, service: str = "checkout") -> Iterator[None]:
     """Customers: one checkout in each region, then a pause."""
     closing = threading.Event()
 
@@ -118,7 +144,7 @@ def traffic(url: str, pause: float = 0.1) -> Iterator[None]:
                 payment = next(payments)
                 for region in INSTANCES:
                     with suppress(httpx.TransportError):
-                        client.post(f"/checkout/{region}/{payment}")
+                        client.post(f"/{service}/{region}/{payment}")
 
     customers = threading.Thread(target=shop, daemon=True)
     customers.start()

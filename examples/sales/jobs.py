@@ -1,6 +1,7 @@
 """A follow-up is drafted from a call, approved word for word, sent once over SMTP, and recorded in the CRM."""
 
 import os
+import re
 import smtplib
 from datetime import datetime, timedelta
 from email.header import Header
@@ -19,12 +20,14 @@ from narrows import (
     Returned,
     Signal,
     Stale,
+    configured_models,
     current_call,
     job,
     now,
     phase,
     remaining,
     step,
+    think,
     tool,
 )
 
@@ -34,6 +37,9 @@ SMTP_HOST = os.environ.get("SMTP_HOST", "127.0.0.1")
 SMTP_PORT = int(os.environ.get("SMTP_PORT", "8025"))
 SMTP_TIMEOUT = 10.0
 SENDER = "sales@example.com"
+POLICY = """\
+Write plain text, and sign it "The sales team". Say what the buyer needs and what the seller promised.
+Promise nothing more. Leave out whatever the buyer asked for and the seller did not agree to."""
 
 Id = Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
 # These two go into mail headers, where a line break or a comma would add a recipient that nobody saw.
@@ -185,10 +191,38 @@ def draft_from(call: Call) -> Draft:
     return Draft(subject=" ".join(f"Next steps: {call.topic}".split()), body="\n\n".join([*parts, "The sales team"]))
 
 
+@step
+def has_a_model() -> bool:
+    """Recorded, so that a run which waits keeps to its route if the setting changes."""
+    return bool(configured_models())
+
+
+def first_draft(call: Call) -> tuple[Draft, str]:
+    """With what the approver should know about where it came from."""
+    why = "It lists the needs and promises that the transcript states."
+    if has_a_model():
+        draft = think(Draft, "Write the follow-up mail.", name="draft", evidence={"The call": call}, policy=POLICY)
+        if not (extra := unsupported(draft, call)):
+            return draft, "A model wrote it. Each figure and address in it is from the call: check the words."
+        why += f" A model's draft was set aside, since the call does not support: {', '.join(extra)[:200]}."
+    return draft_from(call), why
+
+
+def unsupported(draft: Draft, call: Call) -> list[str]:
+    """Its figures, links and addresses that are not from the topic, the seller's promises or the buyer's needs."""
+
+    def specifics(*texts: str) -> set[str]:
+        words = (word.strip(".,;:!?()\"'") for text in texts for word in text.split())
+        return {word for word in words if re.search(r"\d|\w[@.]\w\w|://", word)}
+
+    stated = [line for line in call.transcript if line.startswith(("Seller: I will ", "Buyer: We need "))]
+    unnumbered = re.sub(r"(?m)^\s*\d[.)] ", "", draft.body)
+    return sorted(specifics(draft.subject, unnumbered) - specifics(call.topic, *stated))
+
+
 @phase
 def review_and_send(call: Call) -> FollowUp:
-    current, draft, version = deal(call.deal_id), draft_from(call), 1
-    why = "It lists the needs and promises that the transcript states."
+    current, (draft, why), version = deal(call.deal_id), first_draft(call), 1
     while True:
         remaining("Send the mail, then record it in the CRM.")
         send = send_email.because(why, evidence={"The call": call, "The deal": current})

@@ -70,6 +70,8 @@ class _Trial:
         self._tally = Tally(scene.effects)
         self._granted: set[str] = set()
         self._items_passed = 0
+        self._decided: tuple[str, int] | None = None
+        """The tool and occurrence of the single write that was last voted on."""
         self._upset_came = self._needed_owner = False
         self._last_write = ""
 
@@ -88,8 +90,13 @@ class _Trial:
         return self._items_passed > self._scenario.occurrence
 
     def _is_the_write(self, point: Point, tool: str) -> bool:
-        # A call that is being proposed has no request yet, and so comes after all those that have.
-        if self._calls_of(tool) - (point != "before_request") != self._scenario.occurrence:
+        if point.endswith("_request"):
+            # A call that is being proposed has no request yet, and so comes after all those that have.
+            write = (tool, len(self._keys_of(tool)) - (point == "after_request"))
+        else:
+            # Children side by side have several requests at once. Only the one just granted can move.
+            write = self._decided or ("", 0)
+        if write != (tool, self._scenario.occurrence):
             return False
         return not any(call.batch and call.state == "waiting" for call in self._run.calls)
 
@@ -139,10 +146,11 @@ class _Trial:
     def _decide(self, request: Request) -> None:
         harness, scenario = self._harness, self._scenario
         if request.items:
+            self._decided = None
             is_the_one = self._batches() == scenario.batch
         else:
-            single = (request.tool, self._calls_of(request.tool) - 1, None)
-            is_the_one = single == (scenario.tool, scenario.occurrence, scenario.batch)
+            self._decided = (request.tool, self._keys_of(request.tool).index(request.key))
+            is_the_one = (*self._decided, None) == (scenario.tool, scenario.occurrence, scenario.batch)
         if self._upset_came or scenario.point or not is_the_one:
             self._granted |= _keys(request)
             harness.vote(request)
@@ -164,7 +172,7 @@ class _Trial:
             case _:
                 with harness.workers_stopped():
                     harness.vote(request)
-                    self._void(self._run.requests[-1])
+                    self._void(next(each for each in self._run.requests if each.id == request.id))
 
     def _void(self, granted: Request) -> None:
         if self._scenario.upset is Upset.GRANT_EXPIRES and granted.start_by:
@@ -196,8 +204,8 @@ class _Trial:
             return False
         return True
 
-    def _calls_of(self, tool: str) -> int:
-        return len({request.key for request in self._run.requests if request.tool == tool and not request.items})
+    def _keys_of(self, tool: str) -> list[str]:
+        return list(dict.fromkeys(each.key for each in self._run.requests if each.tool == tool and not each.items))
 
     def _batches(self) -> int:
         return self._harness._backend().standing(self._run.id).batches

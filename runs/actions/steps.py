@@ -26,9 +26,9 @@ def record(change: Change, step: Step, state: StepState, *, due_at: datetime | N
     change.run.lost_leases = 0
 
 
-def buffer_signal(change: Change, name: str, value: Json, key: str) -> None:
+def buffer_signal(change: Change, name: str, value: Json, key: str, *, sent_at: datetime | None = None) -> None:
     event = change.record("signal.sent", name, value=value)
-    Signal.objects.create(run=change.run, name=name, key=key, payload=event.payload, sent_at=change.now)
+    Signal.objects.create(run=change.run, name=name, key=key, payload=event.payload, sent_at=sent_at or change.now)
     change.wake()
 
 

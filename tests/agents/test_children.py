@@ -293,3 +293,11 @@ def test_only_admits_the_value_named_or_a_narrowing_of_it(most, asked, service):
     choice = roll.only(service="x", regions=sorted(most)).values
     expected = service == "x" and bool(asked) and set(asked) <= most and len(set(asked)) == len(asked)
     assert limited.fits(roll.parameters, {"service": service, "regions": asked}, [choice]) == expected
+
+
+@pytest.mark.usefixtures("transactional_db")
+def test_a_deep_childs_write_takes_no_lock_outside_a_transaction(world, psp):
+    """Only PostgreSQL refuses that, and only when the test is not itself in a transaction."""
+    run = world.start(family(psp))
+    world.approve(child(run, "leaf"))
+    assert (world.state(run), len(psp.refunds)) == ("verified", 1)

@@ -29,7 +29,8 @@ def copy(run, count, *, days_ago):
     request, vote = Request.objects.filter(run=run).values().get(), Vote.objects.filter(request__run=run).values().get()
     row = Run.objects.filter(pk=run.pk).values().get()
     ends = [run.finished_at - timedelta(days=days_ago[number % len(days_ago)]) for number in range(count)]
-    runs = Run.objects.bulk_create(Run(**row | {"id": uuid.uuid4(), "finished_at": end}) for end in ends)
+    ended = {uuid.uuid4(): end for end in ends}
+    runs = Run.objects.bulk_create(Run(**row | {"id": n, "root_id": n, "finished_at": at}) for n, at in ended.items())
     requests = [Request(**request | {"id": uuid.uuid4(), "run_id": each.id, "call_id": None}) for each in runs]
     Request.objects.bulk_create(requests)
     Vote.objects.bulk_create(Vote(**vote | {"id": None, "request_id": each.id}) for each in requests)

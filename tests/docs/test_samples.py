@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
@@ -72,3 +73,10 @@ def test_the_api_pages_commands_lead_to_a_narrowed_write(install):
 def test_the_guides_batch_is_one_request(world, psp, guide):
     run = world.approve(world.start(guide["refund_event"], payment_ids=["p1", "p2"]))
     assert (run.result, psp.refunded("p1"), psp.refunded("p2")) == ("2", 1000, 1000)
+
+
+def test_the_scheduled_job_has_its_first_slot_on_a_weekday_morning(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "nightly.py").write_text(samples("docs/schedules.md", "python")[0])
+    slot = load([str(tmp_path / "nightly.py")])["report"].schedule.after(datetime(2027, 1, 2, tzinfo=UTC))
+    assert slot == datetime(2027, 1, 4, 5, tzinfo=UTC)

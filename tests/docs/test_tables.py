@@ -44,7 +44,7 @@ def test_a_table_lists_every_name_and_no_other(page, heading, names):
 def test_settings_and_their_defaults():
     rows = table(REFERENCE, "Settings")
     read = in_source(r'environment\.\w+\("([A-Z_]+)"', "console/settings.py")
-    assert rows.keys() == {f"NARROWS_{name}" for name in {*read, "HOME", "CONFIG", "TOKEN"}}
+    assert rows.keys() == {f"NARROWS_{name}" for name in {*read, "HOME", "CONFIG", "TOKEN", "MODELS"}}
     for name, default in in_source(r'environment\.number\("([A-Z_]+)", (\d+)', "console/settings.py"):
         assert rows[f"NARROWS_{name}"][0] == default
 
@@ -74,7 +74,13 @@ def test_routes():
 
 
 def test_error_codes():
-    sources = ("engine/actions/*.py", "*/queries.py", "console/api/*.py", "console/paging.py")
+    sources = (
+        "engine/actions/*.py",
+        "engine/continuations/*.py",
+        "*/queries.py",
+        "console/api/*.py",
+        "console/paging.py",
+    )
     raised = in_source(r'(?:(?:Invalid|Conflict|NotFound|Forbidden|TooLarge)\(|respond\([\w.]+,)\s*"(\w+)"', *sources)
     documented = {code for row in table("docs/api.md", "Errors").values() for code in re.findall(r"\w+", row[0])}
     assert len(raised) > 20

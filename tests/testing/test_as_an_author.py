@@ -11,6 +11,7 @@ import pytest
 
 from narrows.testing import Point
 from narrows.testing.findings import FindingKind
+from tests.support import manual
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "testing.md").read_text()
 
@@ -23,6 +24,7 @@ def project(tmp_path):
     assert len(samples) == MANUAL.count("```python")
     for name, source in samples:
         (folder / name).write_text(source)
+    (folder / "support.py").write_text("\n\n".join(manual.samples("docs/agents.md", "python")))
     return folder
 
 
@@ -50,7 +52,7 @@ def test_the_manuals_samples_pass_and_leave_no_trace_of_an_install(project, tmp_
         NARROWS_BROKER_URL="not a broker",
         DJANGO_SETTINGS_MODULE="another_project.settings",
     )
-    assert " 6 passed in " in output, output
+    assert " 7 passed in " in output, output
     assert [*home.iterdir(), *scratch.iterdir()] == []
 
 

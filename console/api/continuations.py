@@ -1,0 +1,44 @@
+from typing import Any
+from uuid import UUID
+
+from django.http import HttpResponse
+from ninja import Router, Status
+from pydantic import StrictBool
+
+from console import startup
+from console.api.callers import Caller, rights
+from console.api.runs import RunOut
+from console.api.shapes import Body, Text, answers
+from engine.actions import exporting, importing
+from engine.actions.exporting import Format
+from runs import queries
+
+router = Router(tags=["continuations"])
+
+
+class ExportIn(Body):
+    hand_over: StrictBool = False
+    format: Format = Format.NARROWS
+
+
+class ImportIn(Body):
+    continuation: dict[str, Any]
+    job: Text = ""
+    input: dict[str, Any] = {}
+
+
+_A_COPY = ExportIn()
+
+
+@router.post("/runs/{run_id}/export", response=answers(dict[str, Any]))
+def export_run(request: Caller, run_id: UUID, body: ExportIn = _A_COPY) -> HttpResponse:
+    """The tree as a continuation. `hand_over` cancels it here, and the same request again gives the same answer."""
+    written = exporting.export(request.auth, run_id, hand_over=body.hand_over, format=body.format)
+    return HttpResponse(exporting.as_file(written), content_type="application/json")
+
+
+@router.post("/imports", response={201: RunOut, **answers(RunOut)})
+def import_run(request: Caller, body: ImportIn) -> Status[RunOut]:
+    """201 and a new run, or 200 and the run that it has already made. SnapLogic's format needs `job` and `input`."""
+    made = importing.import_run(request.auth, startup.catalog(), body.continuation, job=body.job, given=body.input)
+    return Status(201 if made.created else 200, RunOut.of(request, queries.visible_run(rights(request), made.run.id)))

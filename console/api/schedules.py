@@ -1,0 +1,68 @@
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from ninja import Router
+from pydantic import BaseModel
+
+from console.api.callers import Caller, rights
+from console.api.runs import NO_REASON, ReasonIn
+from console.api.shapes import answers
+from engine.actions import scheduling
+from narrows.schedules import Timetable
+from runs import queries
+from runs.states import SlotState
+
+router = Router(tags=["schedules"])
+
+
+class SlotOut(BaseModel):
+    at: datetime
+    state: SlotState
+    reason: str
+    run: UUID | None
+
+
+class ScheduleOut(BaseModel):
+    job: str
+    cron: str
+    tz: str
+    input: dict[str, Any]
+    start_within: float | None
+    overlap: bool
+    next_at: datetime | None
+    paused_by: str | None
+    reason: str
+    slots: list[SlotOut]
+
+
+@router.get("/jobs/{job}/schedule", response=answers(ScheduleOut))
+def get_schedule(request: Caller, job: str) -> ScheduleOut:
+    """With its latest slots, newest first."""
+    schedule = queries.visible_schedule(rights(request), job)
+    terms, slots = Timetable.parse(schedule.terms), queries.latest_slots(schedule)
+    return ScheduleOut(
+        job=job,
+        cron=terms.expression,
+        tz=terms.zone.key,
+        input=terms.input,
+        start_within=terms.start_within,
+        overlap=terms.overlap,
+        next_at=schedule.next_at,
+        paused_by=schedule.paused_by.username if schedule.paused_by else None,
+        reason=schedule.reason,
+        slots=[SlotOut(at=s.at, state=SlotState(s.state), reason=s.reason, run=s.run_id) for s in slots],
+    )
+
+
+@router.post("/jobs/{job}/schedule/pause", response=answers(ScheduleOut))
+def pause_schedule(request: Caller, job: str, body: ReasonIn = NO_REASON) -> ScheduleOut:
+    scheduling.pause(request.auth, job, body.reason)
+    return get_schedule(request, job)
+
+
+@router.post("/jobs/{job}/schedule/resume", response=answers(ScheduleOut))
+def resume_schedule(request: Caller, job: str) -> ScheduleOut:
+    """From the next slot."""
+    scheduling.resume(request.auth, job)
+    return get_schedule(request, job)

@@ -1,0 +1,48 @@
+"""`narrows export` and `narrows import`."""
+
+from typing import IO
+from uuid import UUID
+
+import click
+
+from console import startup
+from console.cli import acting, options
+from narrows import codec, limits
+
+
+@click.command()
+@click.argument("run", type=click.UUID)
+@click.option("--hand-over", is_flag=True, help="Cancel the run here, so that only its import can write.")
+@click.option("--format", "chosen", type=click.Choice(["narrows", "snaplogic"]), default="narrows", show_default=True)
+def export(run: UUID, hand_over: bool, chosen: str) -> None:
+    """Print a waiting run and its children as a continuation, as the account whose token is in NARROWS_TOKEN."""
+    account = acting.account()
+    from engine.actions import exporting
+
+    written = exporting.export(account, run, hand_over=hand_over, format=exporting.Format(chosen))
+    click.echo(exporting.as_file(written), nl=False)
+
+
+@click.command("import")
+@click.argument("file", type=click.File("rb"))
+@click.option("--job", default="", help="For SnapLogic's format: the job whose model goes on with it.")
+@click.option("--input", "given", default="{}", metavar="JSON", help="For SnapLogic's format: that job's input.")
+@options.jobs
+def import_(file: IO[bytes], job: str, given: str) -> None:
+    """Make a run from a continuation and print its id, as the owner whose token is in NARROWS_TOKEN."""
+    try:
+        if not isinstance(arguments := codec.parse(given), dict):
+            raise ValueError("it is not an object")
+    except ValueError as error:
+        raise click.BadParameter(f'{error}. Give JSON, as in {{"name": "value"}}.', param_hint="--input") from None
+    account = acting.account()
+    from engine.actions import importing
+    from engine.continuations import reading
+
+    if not (catalog := startup.catalog()):
+        raise click.UsageError("Name the jobs with --jobs FILE_OR_MODULE or NARROWS_JOBS.")
+    data = reading.parse(file.read(limits.limits().continuation_bytes + 1))
+    made = importing.import_run(account, catalog, data, job=job, given=arguments)
+    click.echo(made.run.id)
+    if not made.created:
+        click.echo(f"It had already been imported. That run is {made.run.state}.", err=True)

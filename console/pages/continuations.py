@@ -1,0 +1,63 @@
+"""Exporting a run to a file, and importing one."""
+
+from uuid import UUID
+
+from django.contrib import messages
+from django.core.files.uploadedfile import UploadedFile
+from django.http import HttpResponse
+from django.urls import reverse
+from django.utils.http import content_disposition_header
+
+from console import startup
+from console.pages import fields, frame, visits
+from console.pages.visits import Visit, page
+from engine.actions import exporting, importing
+from engine.actions.exporting import Format
+from engine.continuations import arrivals, reading
+from narrows.problems import Invalid, Problem
+from principals.roles import Right
+from runs import queries
+
+
+@page(posts=True)
+def export_page(visit: Visit, run_id: UUID) -> HttpResponse:
+    run, problem = queries.visible_run(visit.rights, run_id), None
+    queries.require(visit.rights, Right.STEER, run.root_job_id)
+    if visit.posted is not None:
+        try:
+            return _download(visit, run.id, f"{run.job_id}-{run.short_id}.json")
+        except Problem as refusal:
+            problem = refusal
+
+    def context() -> dict[str, object]:
+        return {"run": run, "handed_over": arrivals.has_left(run)}
+
+    return frame.show(visit, "continuations/export.html", "runs", context, watched=run.is_final, problem=problem)
+
+
+@page(posts=True)
+def import_page(visit: Visit, name: str) -> HttpResponse:
+    job, problem = importing.owned(visit.account, startup.catalog(), name), None
+    form = fields.filled(fields.of_parameters(job.parameters), visit.posted)
+    if visit.posted is not None:
+        try:
+            if not isinstance(file := visit.http.FILES.get("continuation"), UploadedFile):
+                raise Invalid("invalid_continuation", "Choose the file.", field="continuation")
+            data, given = reading.parse(file.read()), fields.read(form)
+            made = importing.import_run(visit.account, startup.catalog(), data, job=name, given=given)
+            if not made.created:
+                messages.success(visit.http, "That continuation had already been imported. This is its run.")
+            return visits.go(visit.http, reverse("run", args=[made.run.id]))
+        except Problem as refusal:
+            problem = refusal
+    shown = {"name": name, "fields": form}
+    return frame.show(visit, "continuations/import.html", "jobs", lambda: shown, watched=name, problem=problem)
+
+
+def _download(visit: Visit, run_id: UUID, file_name: str) -> HttpResponse:
+    if visit.typed("format") not in list(Format) or visit.typed("way") not in ("hand_over", "copy"):
+        raise Invalid("invalid_action", "Choose to hand over or to copy, and a format.")
+    hand_over, chosen = visit.typed("way") == "hand_over", Format(visit.typed("format"))
+    written = exporting.export(visit.account, run_id, hand_over=hand_over, format=chosen)
+    headers = {"Content-Disposition": content_disposition_header(True, file_name)}
+    return HttpResponse(exporting.as_file(written), content_type="application/json", headers=headers)

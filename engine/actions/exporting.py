@@ -1,0 +1,60 @@
+"""Writing a tree out as a continuation: as a copy, or handing it over."""
+
+from enum import StrEnum
+from uuid import UUID
+
+from engine.actions import inputs, steering
+from engine.continuations import arrivals, packing, reading, snaplogic
+from engine.continuations.document import Continuation
+from engine.nudging import nudge
+from narrows import codec, limits
+from narrows.codec import Arguments
+from narrows.problems import Conflict, Invalid
+from principals.models import Account
+from principals.queries import rights_of
+from principals.roles import Right
+from runs import queries
+from runs.changes import changing
+
+
+class Format(StrEnum):
+    NARROWS = "narrows"
+    SNAPLOGIC = "snaplogic"
+
+
+def export(account: Account, run_id: UUID, *, hand_over: bool = False, format: Format = Format.NARROWS) -> Arguments:
+    """A run that was handed over gives that same continuation again, in case the first answer was lost."""
+    rights = rights_of(account)
+    run = queries.visible_run(rights, run_id)
+    if not steering.may_cancel(rights, run):
+        queries.require(rights, Right.STEER, run.root_job_id)
+    if run.parent_id:
+        raise Conflict("not_a_root", f"A continuation carries a whole tree. Export its root, {run.root_id}.")
+    with changing(run_id, account.actor) as change:
+        if change.run.is_final:
+            if not arrivals.has_left(change.run):
+                raise Conflict("run_finished", f"The run is {change.run.state}, so there is nothing to resume.")
+            return _in(format, reading.ours(arrivals.as_handed_over(change.run)))
+        continuation = packing.pack(change, handed_over=hand_over)
+        sealed, written = continuation.sealed(), _in(format, continuation)
+        with inputs.within_limits("continuation"):
+            limits.enforce("continuation_bytes", len(as_file(written)), "The size of the continuation")
+        if hand_over:
+            change.record(arrivals.HANDED_OVER, format=format, continuation=sealed)
+            steering.cancel_run(change, f"Handed over by {account.username}, to be resumed elsewhere.")
+            nudge(run_id)
+        else:
+            change.record("run.exported", format=format, digest=sealed["digest"])
+    return written
+
+
+def as_file(written: Arguments) -> bytes:
+    return f"{codec.dumps(written)}\n".encode()
+
+
+def _in(format: Format, continuation: Continuation) -> Arguments:
+    try:
+        return continuation.sealed() if format is Format.NARROWS else snaplogic.written(continuation.run)
+    except ValueError as error:
+        detail = f"SnapLogic's format cannot hold this run: {error}. Narrows' own can."
+        raise Invalid("format_does_not_fit", detail, field="format") from None

@@ -1,0 +1,38 @@
+"""What a run's history says of where it came from, or went."""
+
+from dataclasses import dataclass
+
+from audit.queries import events
+from narrows import codec
+from runs.models import Run
+from runs.queries import latest_events, whole_event
+
+IMPORTED, HANDED_OVER = "run.imported", "run.handed_over"
+
+
+@dataclass(frozen=True)
+class Arrival:
+    by: str
+    handed_over: bool
+    """The file's word that its source was cancelled."""
+    progress: str
+    """Differs between two files of one run if it had gone on between them."""
+
+
+def of(run: Run) -> Arrival | None:
+    """Of its tree."""
+    if not (run if run.parent_id is None else Run.objects.only("origin").get(pk=run.root_id)).origin:
+        return None
+    [event] = latest_events(run.root_id, 1, only=IMPORTED)
+    facts = codec.loads(event.text or "")
+    return Arrival(event.actor, facts["handed_over"], facts["progress"])
+
+
+def has_left(run: Run) -> bool:
+    return events(run.id).filter(kind=HANDED_OVER).exists()
+
+
+def as_handed_over(run: Run) -> codec.Arguments:
+    number = events(run.id).get(kind=HANDED_OVER).number
+    sealed: codec.Arguments = codec.loads(whole_event(run.id, number).text or "")["continuation"]
+    return sealed

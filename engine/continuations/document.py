@@ -1,0 +1,197 @@
+"""The continuation format. Stored JSON travels as text, so that no tool reorders its keys or rounds its numbers."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
+from uuid import UUID
+
+from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, model_validator
+
+from narrows import NarrowsError, codec, errors
+from narrows.codec import Arguments
+from narrows.terms import Kind
+from runs.states import FINAL, RunState, StepKind, StepState
+
+FORMAT = "narrows-continuation"
+VERSION = 1
+
+
+def _is_json(text: str) -> str:
+    codec.parse(text)
+    return text
+
+
+def _is_object(text: str) -> str:
+    if not isinstance(codec.parse(text), dict):
+        raise ValueError("it must hold a JSON object")
+    return text
+
+
+def _is_error(name: str) -> str:
+    if name and not (isinstance(kind := getattr(errors, name, None), type) and issubclass(kind, NarrowsError)):
+        raise ValueError("there is no such error")
+    return name
+
+
+_CLEAN = AfterValidator(codec.clean)
+Text = Annotated[str, _CLEAN]
+Name = Annotated[str, Field(max_length=100), _CLEAN]
+Digest = Annotated[str, Field(pattern="^[0-9a-z]{0,32}$")]
+JsonText = Annotated[str, AfterValidator(_is_json)]
+ObjectText = Annotated[str, AfterValidator(_is_object)]
+Error = Annotated[str, AfterValidator(_is_error)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Small = Annotated[int, Field(ge=0, lt=2**14)]
+Total = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class Piece(BaseModel, frozen=True, extra="forbid"):
+    """An unknown field is refused: dropping one could repeat a write."""
+
+
+class CarriedStep(Piece, frozen=True):
+    frame: Digest
+    kind: StepKind
+    name: Name
+    digest: Digest
+    writes_before: Count
+    occurrence: Count
+    state: StepState
+    tries: Small
+    due_at: AwareDatetime | None
+    at: AwareDatetime
+    facts: ObjectText
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.frame, self.kind, self.name, self.digest, self.writes_before, self.occurrence
+
+
+class Effect(Piece, frozen=True):
+    arguments: ObjectText
+    """As they ran."""
+    receipt: JsonText
+    approvers: list[Text]
+    comment: Text
+    at: AwareDatetime
+
+
+class CarriedCall(Piece, frozen=True):
+    position: Count
+    key: UUID
+    phase: Text
+    tool: Name
+    kind: Kind
+    state: Literal["waiting", "applied", "not_applied", "refused", "failed"]
+    target: Text
+    once: Text
+    given_digest: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    arguments: JsonText
+    grounds: ObjectText | None
+    error: Error
+    reason: Text
+    effect: Effect | None
+
+    @model_validator(mode="after")
+    def _has_its_outcome(self) -> Self:
+        if (self.state == "applied") != (self.effect is not None):
+            raise ValueError("an applied call has an effect, and no other does")
+        if self.state != "applied" and (self.state == "waiting") == bool(self.error):
+            raise ValueError("a call that did not run has an error, and one that waits has none")
+        return self
+
+
+class CarriedBatch(Piece, frozen=True):
+    first: Count
+    size: Count
+    grounds: ObjectText
+
+
+class CarriedSignal(Piece, frozen=True):
+    name: Name
+    value: JsonText
+    sent_at: AwareDatetime
+
+
+class Transcript(Piece, frozen=True):
+    """For readers, and for other programs. Narrows resumes from the steps."""
+
+    task: Text
+    messages: list[Arguments]
+
+
+class Used(Piece, frozen=True):
+    steps_used: Total
+    calls_used: Total
+    turns_used: Total
+    active_ms: Total
+    input_tokens: Total
+    output_tokens: Total
+    cost_micro_usd: Total | None
+    unpriced_turns: Total
+    corrections: Small
+
+
+class CarriedRun(Piece, frozen=True):
+    id: UUID
+    job: Name
+    position: Count | None
+    state: RunState
+    reason: Text
+    error: Error
+    input: ObjectText
+    result: JsonText | None
+    bounds: JsonText
+    used: Used
+    conversations: list[Transcript]
+    steps: list[CarriedStep]
+    calls: list[CarriedCall]
+    batches: list[CarriedBatch]
+    signals: list[CarriedSignal]
+    children: "list[CarriedRun]"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in FINAL
+
+    def tree(self) -> "Iterator[CarriedRun]":
+        yield self
+        for child in self.children:
+            yield from child.tree()
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        unbatched = {call.position for call in self.calls}
+        taken = [*(call.position for call in self.calls), *(child.position for child in self.children)]
+        if set(taken) != set(range(len(taken))):
+            raise ValueError("its calls and children must take each position from 0 once")
+        for batch in self.batches:
+            covered = range(batch.first, batch.first + batch.size)
+            if not covered or not all(position in unbatched for position in covered):
+                raise ValueError("its batches must each cover calls of their own")
+            unbatched.difference_update(covered)
+        if len({step.identity for step in self.steps}) < len(self.steps):
+            raise ValueError("it has a step twice")
+        waits = any(call.state == "waiting" for call in self.calls) or not all(c.has_ended for c in self.children)
+        if self.has_ended and (waits or (self.result is None and not self.error)):
+            raise ValueError("a run that has ended has a result or an error, and nothing that waits")
+        return self
+
+
+class Continuation(Piece, frozen=True):
+    format: Literal["narrows-continuation"] = "narrows-continuation"
+    version: Literal[1] = 1
+    exported_at: AwareDatetime
+    handed_over: bool
+    """Its source was cancelled in the commit that made it."""
+    started_by: Text
+    on_behalf_of: Text | None
+    run: CarriedRun
+
+    def sealed(self) -> Arguments:
+        data: Arguments = self.model_dump(mode="json")
+        return {**data, "digest": seal_of(data)}
+
+
+def seal_of(data: Arguments) -> str:
+    """It shows damage and edits. It is not a signature."""
+    return codec.digest(codec.canonical({name: value for name, value in data.items() if name != "digest"}))

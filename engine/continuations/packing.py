@@ -1,0 +1,128 @@
+"""From a tree's rows to its continuation. The caller holds the tree's lock."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from django.db.models import QuerySet
+
+from approvals.models import Exclusion
+from approvals.queries import open_escalations_under
+from approvals.states import ABOUT_AN_EFFECT, LIVE
+from engine.agent.entries import ENTRY, Context, Entry
+from engine.continuations import chat
+from engine.continuations.document import CarriedRun, CarriedStep, Continuation, Transcript, Used
+from narrows import Denied, codec
+from narrows.problems import Conflict
+from runs import queries
+from runs.changes import Change
+from runs.models import Batch, Call, Run, Signal, Step
+from runs.states import StepKind, StepState
+
+SPOKEN = (StepKind.CONTEXT, StepKind.REPLY, StepKind.RESULT, StepKind.NOTE, StepKind.SUMMARY)
+
+
+def pack(change: Change, *, handed_over: bool) -> Continuation:
+    root = change.run
+    _require_certain(change)
+    in_tree = {"run__root": root.id}
+    runs = list(Run.objects.filter(root=root.id).order_by("position"))
+    # A reply that is still to be asked for holds only what went wrong with this install's models.
+    steps = Step.objects.filter(**in_tree).exclude(kind__in=SPOKEN, state=StepState.PENDING)
+    left_out = Exclusion.objects.filter(item__run__root=root.id, item__state__in=LIVE)
+    excluded = dict(left_out.values_list("item__call", "vote__voter__username"))
+    parts = {
+        "steps": _by_run(steps.select_related("payload").order_by("id")),
+        "calls": _by_run(Call.objects.filter(**in_tree).select_related("applied_attempt").order_by("position")),
+        "batches": _by_run(Batch.objects.filter(**in_tree).order_by("first")),
+        "signals": _by_run(Signal.objects.filter(**in_tree, read_at=None).select_related("payload").order_by("id")),
+    }
+    below = defaultdict(list)
+    for run in runs:
+        below[run.parent_id].append(run)
+
+    def carried(run: Run) -> CarriedRun:
+        own = [_step(step) for step in parts["steps"][run.id]]
+        return CarriedRun(
+            **{name: getattr(run, name) for name in ("id", "position", "state", "reason", "error", "input", "bounds")},
+            job=run.job_id,
+            result=run.result if run.is_final and run.result else None,
+            used=Used(**{name: getattr(run, name) for name in Used.model_fields}),
+            conversations=[_transcript(entries) for entries in conversations(own).values()],
+            steps=own,
+            calls=[_call(call, excluded.get(call.id)) for call in parts["calls"][run.id]],
+            batches=[{"first": b.first, "size": b.size, "grounds": b.grounds} for b in parts["batches"][run.id]],
+            signals=[_signal(signal) for signal in parts["signals"][run.id]],
+            children=[carried(child) for child in below[run.id]],
+        )
+
+    return Continuation(
+        exported_at=change.now,
+        handed_over=handed_over,
+        started_by=root.started_by.username,
+        on_behalf_of=root.on_behalf_of.username if root.on_behalf_of else None,
+        run=carried(below[None][0]),
+    )
+
+
+def conversations(steps: Iterable[CarriedStep]) -> dict[str, list[Entry]]:
+    """By frame, in the order in which they were last spoken in."""
+    found: dict[str, list[CarriedStep]] = {}
+    for step in steps:
+        if step.kind in SPOKEN:
+            found[step.frame] = [*found.pop(step.frame, []), step]
+    return {
+        frame: [
+            ENTRY.validate_python({**codec.loads(step.facts), "kind": step.kind})
+            for step in sorted(spoken, key=lambda step: step.occurrence)
+        ]
+        for frame, spoken in found.items()
+    }
+
+
+def _require_certain(change: Change) -> None:
+    root = change.run
+    if call := queries.calls_in_doubt(root).first():
+        raise Conflict(
+            "outcome_unknown",
+            f"{call.tool} on {call.target} has been sent, and its outcome is not settled. Export the run once it is.",
+        )
+    if question := open_escalations_under(root).filter(kind__in=ABOUT_AN_EFFECT).first():
+        raise Conflict("outcome_unknown", f"{question.summary} Export the run once its owner has answered that.")
+    asking = Step.objects.filter(run__root=root.id, kind__in=SPOKEN, state=StepState.PENDING)
+    if asking.exclude(run__leased_by="").filter(run__due_at__gt=change.now).exists():
+        raise Conflict("wrong_state", "A model is replying. Pause the run, or export it when it next waits.")
+
+
+def _by_run(rows: QuerySet[Any]) -> defaultdict[object, list[Any]]:
+    grouped: defaultdict[object, list[Any]] = defaultdict(list)
+    for row in rows:
+        grouped[row.run_id].append(row)
+    return grouped
+
+
+def _step(step: Step) -> CarriedStep:
+    same = {name: getattr(step, name) for name in CarriedStep.model_fields.keys() - {"frame", "facts"}}
+    return CarriedStep(**same, frame=step.phase, facts=step.payload.text)
+
+
+def _call(call: Call, left_out_by: str | None) -> dict[str, object]:
+    same = ("position", "key", "phase", "tool", "kind", "state", "target", "once", "given_digest", "arguments")
+    carried = {name: getattr(call, name) for name in (*same, "error", "reason")}
+    carried |= {"grounds": call.grounds if call.settled_at is None else None, "effect": None}
+    if attempt := call.applied_attempt:
+        ran = {"arguments": attempt.arguments, "approvers": codec.loads(attempt.approvers), "comment": attempt.comment}
+        carried["effect"] = {**ran, "receipt": call.receipt, "at": call.settled_at}
+    elif left_out_by:
+        # A yes does not travel, but a no does.
+        carried |= {"state": "refused", "error": Denied.__name__, "reason": f"Left out by {left_out_by}."}
+    return carried
+
+
+def _signal(signal: Signal) -> dict[str, object]:
+    value = codec.dumps(codec.loads(signal.payload.text)["value"])
+    return {"name": signal.name, "value": value, "sent_at": signal.sent_at}
+
+
+def _transcript(entries: list[Entry]) -> Transcript:
+    return Transcript(task=entries[0].task if isinstance(entries[0], Context) else "", messages=chat.messages(entries))

@@ -1,0 +1,140 @@
+"""SnapLogic's agent-continuations format: conversations that wait on tool calls, with children nested in those.
+
+It has no approver, expiry or receipt, so its `approved` flags are never read.
+"""
+
+import secrets
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from engine.agent import prompts
+from engine.agent.entries import Context, Entry, Note, Part, Reply, Result, Summary, unanswered
+from engine.catalog import AnyJob
+from engine.continuations import chat, packing
+from engine.continuations.document import CarriedRun
+from narrows import codec, limits
+from narrows.codec import Arguments, Json
+from narrows.thinking import ANSWER, RUN_CODE
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: str
+
+
+class _ToolCall(BaseModel):
+    id: str
+    function: _Function
+
+
+class _Waiting(_ToolCall):
+    continuation: "Talk | None" = None
+
+
+class _TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_TextPart] | None = None
+    tool_calls: list[_ToolCall] | None = None
+    tool_call_id: str | None = None
+
+    @property
+    def text(self) -> str:
+        content = self.content or ""
+        return codec.clean(content if isinstance(content, str) else "\n".join(part.text for part in content))
+
+
+class Talk(BaseModel):
+    messages: list[_Message] = Field(min_length=1)
+    resume_request: list[_Waiting] | None = None
+
+
+def entries(talk: Talk, job: AnyJob) -> list[Entry]:
+    """The job's own instructions replace the file's, which the model sees as evidence. Raises ValueError."""
+    made: list[Entry] = []
+    waiting: list[tuple[_ToolCall, Part]] = []
+    for number, message in enumerate(talk.messages, 1):
+        limits.enforce("result_bytes", len(message.model_dump_json().encode()), f"The size of message {number}")
+        if message.role == "tool":
+            answered = next((pair for pair in waiting if pair[0].id == message.tool_call_id), None)
+            if answered is None:
+                raise ValueError(f"message {number} is the result of no call that lacks one")
+            waiting.remove(answered)
+            text = _as_evidence(f"{answered[1].name}, before the import", message.text)
+            made.append(
+                Result(call=answered[1].id, name=answered[1].name, outcome="answered", text=text, imported=True)
+            )
+        elif waiting:
+            raise ValueError(f"message {number} comes before the result of {waiting[0][1].name}, which may have run")
+        elif message.role == "assistant":
+            waiting = [(call, _part(call)) for call in message.tool_calls or []]
+            said = [Part(kind="text", text=message.text)] if message.text.strip() else []
+            if parts := [*said, *(part for _, part in waiting)]:
+                made.append(Reply(parts=parts, imported=True))
+        else:
+            made.append(Note(about="import", text=_as_evidence(f"an imported {message.role} message", message.text)))
+    _nest(waiting, talk.resume_request, job)
+    return made
+
+
+def _part(call: _ToolCall) -> Part:
+    return Part.call(f"call_{secrets.token_hex(8)}", call.function.name, call.function.arguments)
+
+
+def _as_evidence(source: str, text: str) -> str:
+    return codec.dumps({"role": "evidence", "source": source, "value": prompts.fitted(text)})
+
+
+def _nest(waiting: Sequence[tuple[_ToolCall, Part]], listed: list[_Waiting] | None, job: AnyJob) -> None:
+    """Gives each waiting call of a job the conversation that its child had had."""
+    left = list(listed or [])
+    for call, part in waiting:
+        if part.name not in (*job.toolbox.members, ANSWER, RUN_CODE):
+            raise ValueError(f"it waits to call {part.name!r}, which the job {job.name} does not list")
+        resumed = next((each for each in left if (each.id, each.function) == (call.id, call.function)), None)
+        if resumed is None:
+            if listed is not None:
+                raise ValueError(
+                    f"its call of {part.name} has no result and is not in resume_request, so it may have run"
+                )
+            continue
+        left.remove(resumed)
+        if resumed.continuation:
+            if part.name not in job.children:
+                raise ValueError(f"{part.name} has a conversation of its own, and is not a child job of {job.name}")
+            part.inner.extend(entries(resumed.continuation, job.children[part.name]))
+    if left:
+        name = codec.shorten(left[0].function.name, 100)
+        raise ValueError(f"resume_request has a call of {name!r} that its last assistant message does not wait on")
+
+
+def written(run: CarriedRun) -> Arguments:
+    """With no `approval_info`: SnapLogic's prototype runs a call that is listed there even if it is marked false."""
+    return {"continuation": _talk(run), "end_reason": "approval_required"}
+
+
+def _talk(run: CarriedRun) -> Arguments:
+    """Raises ValueError if whoever resumed it from these messages could repeat a write."""
+    said = next(reversed(packing.conversations(run.steps).values()), [])
+    if not said or not isinstance(said[0], Context) or not (waiting := unanswered(said)):
+        raise ValueError(f"{run.job} is not waiting on a model's tool call")
+    told = next(
+        e.position for e in reversed(said) if isinstance(e, Context | Result | Summary) and e.position is not None
+    )
+    calls = [chat.tool_call(call) for call in waiting]
+    untold = [call.position for call in run.calls if call.state == "applied"]
+    for child in run.children:
+        if child.position == told and child.job == waiting[0].name and not child.has_ended and child.conversations:
+            calls[0] = {**calls[0], "continuation": _talk(child)}
+        elif any(call.state == "applied" for each in child.tree() for call in each.calls):
+            untold.append(child.position or 0)
+    if any(not said[0].position <= position < told for position in untold):
+        raise ValueError(f"{run.job} has applied a write that its model's messages do not tell of")
+    processed: list[Json] = [{"id": call.id, "approved": False} for call in waiting]
+    return {"messages": [*chat.messages(said)], "resume_request": [*calls], "processed": processed}

@@ -1,0 +1,78 @@
+"""Starting a run for each slot. Every worker looks, and the schedule's row lets one of them act."""
+
+from datetime import datetime
+
+from django.db import transaction
+
+from audit import clock
+from engine.catalog import AnyJob, job_need, schedule_offer, schedule_terms
+from engine.nudging import nudge
+from engine.turn import Site
+from narrows import codec, durations
+from narrows.schedules import Timetable
+from principals.actions import scheduler
+from runs import queries
+from runs.actions import lifecycle, schedules
+from runs.changes import changing
+from runs.models import Run, Schedule
+from runs.states import FINAL, RunState, SlotState
+
+LISTED_MISSES = 20
+
+
+def look(site: Site) -> None:
+    stored = {row.job_id: row for row in Schedule.objects.filter(job__in=list(site.catalog))}
+    now = clock.now() if stored else None
+    for name, job in site.catalog.items():
+        row = stored.get(name) or Schedule(job_id=name)
+        if row.terms != schedule_terms(job):
+            _define(site, job)
+        elif job.schedule and now and row.next_at and row.next_at <= now:
+            _keep(site, job, job.schedule)
+
+
+def _define(site: Site, job: AnyJob) -> None:
+    if not _is_outdated(site, job):
+        with schedules.changing_schedule(job.name, site.actor) as (chain, schedule):
+            if schedule.terms != schedule_terms(job):
+                schedules.define(chain, schedule, schedule_terms(job))
+
+
+def _is_outdated(site: Site, job: AnyJob) -> bool:
+    """During a deploy, old and new workers would otherwise take turns to rewrite the schedule."""
+    for name, text in queries.live_workers().order_by("-started_at", "-name").values_list("name", "offers"):
+        if job_need(job.name) in (offers := codec.loads(text)):
+            return name != site.name and schedule_offer(job) not in offers
+    return False
+
+
+def _keep(site: Site, job: AnyJob, timetable: Timetable) -> None:
+    with transaction.atomic():
+        schedule, now = schedules.locked(job.name), clock.now()
+        if schedule.terms != timetable.text() or schedule.next_at is None or schedule.next_at > now:
+            return
+        first = schedule.next_at
+        *missed, latest = timetable.latest(first - schedules.INSTANT, now, LISTED_MISSES + 1)
+        for at in missed:
+            unlisted = f" Those since {first:%Y-%m-%d %H:%M} UTC were missed too." * (at == missed[0] != first)
+            schedules.close_slot(schedule, at, SlotState.MISSED, f"No worker looked before the next slot.{unlisted}")
+        if timetable.start_within and (now - latest).total_seconds() > timetable.start_within:
+            why = f"No worker looked within {durations.spell(timetable.start_within)}."
+            schedules.close_slot(schedule, latest, SlotState.MISSED, why)
+        elif not timetable.overlap and (busy := _unfinished(job)):
+            schedules.close_slot(schedule, latest, SlotState.SKIPPED, f"Run {busy.short_id} had not ended.")
+        else:
+            schedules.close_slot(schedule, latest, SlotState.STARTED, run=_start(site, job, timetable, latest))
+
+
+def _unfinished(job: AnyJob) -> Run | None:
+    scheduled = Run.objects.filter(job=job.name, depth=0, started_by=scheduler())
+    return scheduled.filter(state__in=set(RunState) - FINAL).only("id").first()
+
+
+def _start(site: Site, job: AnyJob, timetable: Timetable, at: datetime) -> Run:
+    run = lifecycle.create(scheduler(), job.name, timetable.input, job.budget)
+    with changing(run.id, site.actor) as change:
+        change.record("run.scheduled", at.astimezone(timetable.zone).isoformat(), schedule=timetable.expression)
+    nudge(run.id)
+    return run

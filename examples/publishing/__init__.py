@@ -1,0 +1,1 @@
+"""Publishing a daily digest with nobody watching."""

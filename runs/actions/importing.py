@@ -1,0 +1,58 @@
+"""Storing what a run did on another install. Its events say that it was imported, and not that it happened here."""
+
+from collections.abc import Mapping, Sequence
+
+from narrows import codec
+from narrows.codec import Json
+from runs.changes import Change
+from runs.models import Attempt, Batch, Call, Once, Step
+from runs.states import CallState, RunState
+
+
+def add_step(change: Change, step: Step, facts: Mapping[str, Json]) -> None:
+    step.run, step.payload = change.run, change.record("record.imported", step.name, **facts).payload
+    step.save(force_insert=True)
+
+
+def add_calls(change: Change, batches: Sequence[Batch], calls: Sequence[tuple[Call, Attempt | None]]) -> None:
+    """A call that was applied comes with the attempt that applied it, and takes its `once` name here too."""
+    batch_at: dict[int, Batch] = {}
+    for batch in batches:
+        batch.run = change.run
+        batch.save(force_insert=True)
+        batch_at |= dict.fromkeys(range(batch.first, batch.first + batch.size), batch)
+    for call, attempt in calls:
+        call.run, call.batch, call.created_at = change.run, batch_at.get(call.position), change.now
+        call.settled_at = None if call.state == CallState.WAITING else change.now
+        if attempt:
+            # They point at each other. Foreign keys are checked at the commit.
+            attempt.call_id = call.id
+            attempt.save(force_insert=True)
+            call.applied_attempt, call.receipt_from, call.settled_at = attempt, "import", attempt.ended_at
+    Call.objects.bulk_create([call for call, _ in calls], 500)
+    taken = sorted((call for call, attempt in calls if attempt and call.once), key=lambda call: call.once)
+    Once.objects.bulk_create([Once(name=call.once, call=call) for call in taken], 500, ignore_conflicts=True)
+    if calls:
+        change.record("calls.imported", count=len(calls), calls=[_listed(call) for call, _ in calls])
+
+
+def carry_over(change: Change, used: Mapping[str, int | None]) -> None:
+    """What it has used counts against its budget here. The totals include its children's."""
+    for column, amount in used.items():
+        setattr(change.run, column, amount)
+
+
+def end(change: Change, state: RunState, reason: str, error: str, result: str) -> None:
+    change.move(RunState.RUNNING)
+    change.move(state, reason)
+    change.run.error, change.run.result, change.run.due_at = error, result, None
+    change.record("run.imported_as_ended", state=state, reason=reason, result=codec.loads(result or "null"))
+
+
+def _listed(call: Call) -> dict[str, Json]:
+    ran = call.applied_attempt
+    return {
+        **{name: str(getattr(call, name)) for name in ("id", "key", "tool", "target", "state", "reason")},
+        "arguments": codec.loads((ran or call).arguments),
+        "receipt": codec.loads(call.receipt or "null"),
+    }

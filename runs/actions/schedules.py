@@ -1,0 +1,60 @@
+"""A schedule's changes, and its slots."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from audit.actions import Chain, changing_system
+from narrows import codec
+from narrows.schedules import Timetable
+from principals.models import Account
+from runs.models import Run, Schedule, Slot
+from runs.states import SlotState
+
+INSTANT = timedelta(microseconds=1)
+
+
+def locked(job: str) -> Schedule:
+    return Schedule.objects.select_for_update(no_key=True).get(job=job)
+
+
+@contextmanager
+def changing_schedule(job: str, actor: str) -> Iterator[tuple[Chain, Schedule]]:
+    with changing_system(actor) as chain:
+        Schedule.objects.get_or_create(job_id=job)
+        yield chain, (schedule := locked(job))
+        schedule.save()
+
+
+def define(chain: Chain, schedule: Schedule, terms: str) -> None:
+    """New terms count from now, or from a slot that was already due: a deploy across a slot must not lose it."""
+    since = min(chain.now, schedule.next_at - INSTANT) if schedule.next_at else chain.now
+    schedule.terms = terms
+    _aim(schedule, since)
+    chain.record("schedule.set" if terms else "schedule.removed", schedule.job_id, **codec.loads(terms or "{}"))
+
+
+def pause(chain: Chain, schedule: Schedule, account: Account, reason: str) -> None:
+    schedule.paused_by, schedule.reason, schedule.next_at = account, reason, None
+    chain.record("schedule.paused", schedule.job_id, reason=reason)
+
+
+def resume(chain: Chain, schedule: Schedule) -> None:
+    schedule.paused_by, schedule.reason = None, ""
+    _aim(schedule, chain.now)
+    chain.record("schedule.resumed", schedule.job_id)
+
+
+def close_slot(schedule: Schedule, at: datetime, state: SlotState, reason: str = "", run: Run | None = None) -> None:
+    Slot.objects.create(schedule=schedule, at=at, state=state, reason=reason, run=run)
+    _aim(schedule, at)
+    schedule.save(update_fields=["next_at"])
+
+
+def _aim(schedule: Schedule, since: datetime) -> None:
+    if not schedule.terms or schedule.paused_by_id:
+        schedule.next_at = None
+    else:
+        # The database's clock can be set back.
+        last = schedule.slots.order_by("-at").values_list("at", flat=True).first()
+        schedule.next_at = Timetable.parse(schedule.terms).after(max(since, last or since))

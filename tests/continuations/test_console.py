@@ -1,0 +1,80 @@
+"""The routes and the pages."""
+
+import json
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from runs.models import Run
+from tests.continuations.test_carrying import two_refunds
+from tests.continuations.test_snaplogic import nested, office
+from tests.continuations.travel import another_install, export, resume
+from tests.pages.reading import Page
+
+
+def upload(world, job, saved, **fields):
+    form = {"continuation": SimpleUploadedFile("run.json", saved), **fields}
+    return world.browser(world.owner).post(f"/jobs/{job}/import/", form)
+
+
+def test_over_the_api_a_second_import_answers_200_with_the_same_run(world, psp):
+    run, api = world.start(two_refunds(psp)), world.api(world.owner)
+    data = api.post(f"/api/v1/runs/{run.id}/export", {"hand_over": True}, "application/json").json()
+    first, again = (api.post("/api/v1/imports", {"continuation": data}, "application/json") for _ in range(2))
+    assert (first.status_code, again.status_code, world.state(run)) == (201, 200, "cancelled")
+    assert first.json()["id"] == again.json()["id"] != str(run.id)
+
+
+def test_an_export_with_no_body_is_a_copy(world, psp):
+    run = world.start(two_refunds(psp))
+    answer = world.api(world.agent).post(f"/api/v1/runs/{run.id}/export", "", "application/json")
+    assert (answer.json()["handed_over"], world.state(run)) == (False, "waiting")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_run_is_downloaded_and_uploaded_in_the_console(world, psp, encoding):
+    run, operator = world.approve(world.start(two_refunds(psp))), world.browser(world.operator)
+    address = Page(operator.get(f"/runs/{run.id}/")).find("a", id="to-export")[0]["href"]
+    saved = operator.post(address, {"way": "hand_over", "format": "narrows"})
+    assert saved["Content-Disposition"] == f'attachment; filename="both-{run.short_id}.json"'
+    assert "Download it again" in Page(operator.get(f"/runs/{run.id}/"))
+
+    there = upload(world, "both", json.dumps(saved.json(), indent=2).replace("\n", "\r\n").encode(encoding))
+    world.settle()
+    page = Page(operator.get(there.url))
+    assert "This run was imported by owner" in page
+    assert "1 of 2 writes have a receipt. 1 came with the import." in page
+    assert "may still be running" not in page
+
+
+def test_a_request_says_that_it_was_imported_and_whether_its_source_may_go_on(world, psp):
+    world.deploy(two_refunds(psp))
+    with another_install():
+        run = world.start(world.catalog["both"])
+        copy, handed_over = export(world, run), export(world, run, hand_over=True)
+    address, operator = f"/requests/{world.pending(resume(world, copy)).id}/", world.browser(world.operator)
+    assert "Its source may still be running" in (page := Page(operator.get(address)))
+    assert "Imported, not read here" in page
+    resume(world, handed_over)
+    assert "may still be running" not in Page(operator.get(address))
+
+
+def test_a_snaplogic_file_takes_its_input_from_the_form(world, psp, llm):
+    world.deploy(office(psp, llm))
+    upload(world, "manager", json.dumps(nested(True)).encode(), **{"input.topic": "arrears"})
+    assert json.loads(Run.objects.get().input) == {"topic": "arrears"}
+
+
+@pytest.mark.parametrize("saved", [b'{"messages": [', b"\xff\x00\xfe", b"[" * 100_000, b"[]"], ids=len)
+def test_a_file_that_is_no_continuation_gets_a_message(world, psp, saved):
+    world.deploy(two_refunds(psp))
+    page = Page(upload(world, "both", saved))
+    assert (page.status, Run.objects.count()) == (422, 0)
+    assert "The continuation cannot be imported: it " in page
+
+
+def test_only_those_with_the_right_reach_the_pages(world, psp):
+    run = world.start(two_refunds(psp))
+    assert world.browser(world.auditor).get(f"/runs/{run.id}/export/").status_code == 403
+    assert world.browser(world.outsider).get(f"/runs/{run.id}/export/").status_code == 404
+    assert world.browser(world.operator).get("/jobs/both/import/").status_code == 403
