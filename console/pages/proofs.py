@@ -66,7 +66,7 @@ def after_grant(request: Request, now: datetime) -> list[Proof]:
         applied = Proof(tones.UNKNOWN, _WORKER_GONE)
     else:
         applied = Proof(tones.CALLS[call.state], call.reason, call.settled_at)
-    return [applied, _read_back(request, call), verified(request.run)]
+    return [applied, _read_back(request, call), _nearest_check(request.run)]
 
 
 def verified(run: Run) -> Proof:
@@ -86,6 +86,13 @@ def verified(run: Run) -> Proof:
     if run.state in (RunState.ESCALATED, RunState.PAUSED):
         return Proof(tones.needs_person("Not verified", "alert"), run.reason, run.checked_at)
     return Proof(tones.CHECKING, "The job has ended, and its check is reading the result afresh.")
+
+
+def _nearest_check(run: Run) -> Proof:
+    """A child that has ended with no check of its own leaves it to the run above."""
+    if run.parent and run.state == RunState.UNVERIFIED and not run.error:
+        return _nearest_check(run.parent)
+    return verified(run)
 
 
 def _read_back(request: Request, call: Call) -> Proof:

@@ -136,6 +136,8 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     # It is not routine if people may already have refused or narrowed it, or if its grounds are in doubt or imported.
     unusual = previous or overruled or turn.line[0].origin or drift.is_in_doubt(proposal.basis)
     standing = None if unusual else policy.granting(rules, subject, clock.now())
+    if standing and _is_a_models_repeat(turn, call, proposal):
+        standing = None
     request = Request(call=call, number=previous.number + 1 if previous else 1, judged_under=rules.stamp)
     if call.batch_id and not standing:
         request.place, request.group = call.position, proposal.group
@@ -213,9 +215,21 @@ def _draft(turn: Turn, remit: Remit, tool: AnyWrite, call: Call, arguments: Argu
         start_within=terms.start_within,
         if_interrupted=contract.if_interrupted(tool),
         reads_back="read_back" in tool.hooks,
-        done_when=job.done_means,
+        done_when=_done_when(turn),
         group=hooks.group(arguments) if call.batch_id else "",
     )
+
+
+def _done_when(turn: Turn) -> str | None:
+    """The nearest check: a child's write is often checked only by a job above it."""
+    jobs = (turn.site.catalog.get(name) for name in reversed(turn.run.path))
+    return next((job.done_means for job in jobs if job and job.done_means), None)
+
+
+def _is_a_models_repeat(turn: Turn, call: Call, proposal: Proposal) -> bool:
+    """A model that has lost track asks again for what it has just been given."""
+    same = Call.objects.filter(run__root=turn.run.root_id, tool=call.tool, target=call.target, arguments=call.arguments)
+    return bool(proposal.basis.model) and same.exclude(pk=call.pk).exclude(state=CallState.NOT_APPLIED).exists()
 
 
 def _overruled(turn: Turn, call: Call) -> list[Call]:

@@ -43,6 +43,13 @@ def test_the_roots_page_follows_its_children_and_has_their_proofs(world, psp):
     assert ("ApprovedBy second." in page, "AppliedThe write has a receipt." in page) == (True, True)
 
 
+def test_a_childs_request_shows_the_check_above_it(world, psp):
+    request = world.pending(leaf := child(world.start(family(psp)), "leaf"))
+    assert "The job's own check holds" in request_page(world, leaf)
+    world.approve(leaf)
+    assert "Not verified" not in read(world, f"/requests/{request.id}/")
+
+
 def test_the_list_has_a_tree_once_and_a_filter_finds_its_children(world, psp):
     run = world.start(family(psp))
     assert read(world, "/runs/").rows() == [f"/runs/{run.id}/"]

@@ -3,10 +3,14 @@
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
+from pydantic_ai.models.function import FunctionModel
 
+from engine import scheduler
 from engine.actions import freezing
 from engine.faults import Point
-from narrows import Preview, Refused, Signal, job, phase, remaining, spent, tool
+from narrows import Budget, Cron, Preview, Refused, Signal, job, phase, remaining, spent, think, tool
+from runs.models import Run
 from tests.support.payments import Provider, refund_job, refund_tools
 from tests.support.scopes import reshaping_job
 from tests.support.shop import Shop, catalog_job
@@ -127,6 +131,35 @@ def unknown_outcome(world, psp, payment_id="p1"):
     return world.escalation(world.approve(run))
 
 
+def agents(world):
+    """A scheduled agent whose child waits, beside one that has spent its budget."""
+    payment, refund = refund_tools(Provider())
+
+    def model(messages, info):
+        calls = [("payment", {"payment_id": MARKUP}), ("refund", {"payment_id": "p9", "cents": 5})]
+        return ModelResponse([TextPart(MARKUP), *(ToolCallPart(*each) for each in calls)])
+
+    @job(tools=[payment, refund])
+    def clerk() -> str:
+        return think(str, "Refund.", models=[FunctionModel(model)], tools=[payment, refund], policy=MARKUP)
+
+    def manager(name, **options):
+        return job(tools=[payment, refund.only(cents=50), clerk], name=name, **options)(lambda: clerk())
+
+    world.deploy(*world.catalog.values(), manager("nightly", schedule=Cron("* * * * *")))
+    for _ in range(3):
+        scheduler.look(world.worker.site)
+        world.skip(60)
+    spent_run = world.start(manager("thrifty", budget=Budget(turns=0)))
+    tree = Run.objects.get(job="nightly")
+    return {
+        "run-tree": tree,
+        "run-agent": (child := tree.children.get()),
+        "request-by-model": world.pending(child),
+        "escalation-budget": world.escalation(spent_run),
+    }
+
+
 def every_page(world):
     """Addresses by name, all of which an account that is operator and owner can open."""
     psp = Provider()
@@ -144,6 +177,7 @@ def every_page(world):
     granted = world.vote(world.start(refunds, payment_id="p4"), narrow={"cents": 400})
     rows = {
         **batches(world),
+        **agents(world),
         "run-to-accept": world.start(drafting_job()),
         "escalation": escalation,
         "request-asked-again": world.pending(asked_again),
@@ -163,6 +197,9 @@ def every_page(world):
         "jobs": "/jobs/",
         "freezes": "/freezes/",
         "job": "/jobs/refund_order/",
+        "job-scheduled": "/jobs/nightly/",
+        "import": "/jobs/refund_order/import/",
+        "export": f"{address(waiting)}export/",
         "event": f"{address(hostile.run)}events/1/",
         **{name: address(row) for name, row in rows.items()},
     }
