@@ -3,7 +3,7 @@
 import dis
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any
@@ -21,7 +21,9 @@ class Answer:
     gaps: tuple[str, ...] = ()
 
 
-def of(job: Job[Any, Any], tool: WriteTool[Any, Any]) -> list[Answer]:
+def of(job: Job[Any, Any], tool: WriteTool[Any, Any], among: Iterable[Job[Any, Any]] = ()) -> list[Answer]:
+    """A child of a checked job `among` these needs no check of its own."""
+    is_checked = bool(job.done_means) or any(other.done_means and job in other.descendants() for other in among)
     return [
         _answer("Last checkpoint before it", *_checkpoint(job, tool)),
         _answer("Side effect", *_effect(tool)),
@@ -29,7 +31,7 @@ def of(job: Job[Any, Any], tool: WriteTool[Any, Any]) -> list[Answer]:
         _answer("Retry, and its key", if_interrupted(tool), *_retry_gaps(tool)),
         _answer("What a person approves", *_approval(tool)),
         _answer("Refreshed after a delay", *_refresh(tool)),
-        _answer("What goes to which owner", *_escalations(job, tool)),
+        _answer("What goes to which owner", *_escalations(job, tool, is_checked)),
     ]
 
 
@@ -169,7 +171,7 @@ def _refresh(tool: WriteTool[Any, Any]) -> tuple[str, str | None]:
     return f"Its watched facts: if one has changed, it {reaction}. Also t{always[1:]}", None
 
 
-def _escalations(job: Job[Any, Any], tool: WriteTool[Any, Any]) -> tuple[str, str | None, str | None]:
+def _escalations(job: Job[Any, Any], tool: WriteTool[Any, Any], is_checked: bool) -> tuple[str, str | None, str | None]:
     causes = ["an outcome that stays unknown", "a second expiry", "a missing tool"]
     if "watch" in tool.hooks and tool.on_change != "raise":
         causes.append("a changed fact" if tool.on_change == "escalate" else "facts that keep changing")
@@ -178,5 +180,5 @@ def _escalations(job: Job[Any, Any], tool: WriteTool[Any, Any]) -> tuple[str, st
     return (
         f"To {job.owner or 'every holder of the owner role'}: {', '.join(causes)}.",
         None if job.owner else "The job names no owner. Give it owner=.",
-        None if job.done_means else f"Its runs can only end unverified. Add @{job.name}.done_when.",
+        None if is_checked else f"Its runs can only end unverified. Add @{job.name}.done_when.",
     )

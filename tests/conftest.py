@@ -20,8 +20,12 @@ from tests.support.world import World
 
 PRODUCTION = settings.PROFILE == "production"
 _STORES = {"db", "transactional_db", "install"}
-# What these add to other tests is a sample service or a browser, neither of which depends on the store.
-_ONE_PROFILE_IS_ENOUGH = ("tests/examples", "tests/pages/test_in_chromium.py", "tests/team/test_in_chromium.py")
+# What these add to other tests is a sample service, a browser or more inputs, none of which depends on the store.
+_ONE_PROFILE_IS_ENOUGH = (
+    *("tests/examples", "tests/pages/test_in_chromium.py", "tests/team/test_in_chromium.py"),
+    "tests/api/test_votes.py::test_no_body_widens_a_scope",
+    "tests/pages/test_narrowing.py::test_no_form_input_widens_a_scope",
+)
 # So that no worker is left alone with one of them at the end.
 _SLOWEST_FIRST = ("tests/model", "tests/processes", "tests/examples", "tests/testing")
 _unguarded = []

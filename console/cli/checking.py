@@ -63,7 +63,7 @@ def _show(job: "AnyJob") -> int:
         click.echo("  It has no writes.")
     for tool in job.writes.values():
         click.secho(f"\n  {tool.name} ({tool.kind})", bold=True)
-        for answer in contract.of(job, tool):
+        for answer in contract.of(job, tool, startup.catalog().values()):
             click.echo(_row(answer.question, answer.text))
             for gap in answer.gaps:
                 click.secho(_row("", f"GAP: {gap}"), fg="yellow")

@@ -7,7 +7,6 @@ import click
 
 from console import startup
 from console.cli import acting, options
-from narrows import codec, limits
 
 
 @click.command()
@@ -30,6 +29,8 @@ def export(run: UUID, hand_over: bool, chosen: str) -> None:
 @options.jobs
 def import_(file: IO[bytes], job: str, given: str) -> None:
     """Make a run from a continuation and print its id, as the owner whose token is in NARROWS_TOKEN."""
+    from narrows import codec, limits
+
     try:
         if not isinstance(arguments := codec.parse(given), dict):
             raise ValueError("it is not an object")

@@ -66,7 +66,7 @@ class Listing:
             job.owner,
             job.check.description if job.check else "",
             [ListedTool.of(job, member) for member in job.toolbox.members.values()],
-            [Contract(name, contract.of(job, tool)) for name, tool in job.writes.items()],
+            [Contract(name, contract.of(job, tool, startup.catalog().values())) for name, tool in job.writes.items()],
             ", ".join(budgets.spell(measure, most) for measure, most in budgets.of_root(job.budget).items()),
             job.schedule.words if job.schedule else "",
             visit.rights.may(Right.START, job.name),

@@ -1,4 +1,4 @@
-"""Real processes, two stores, and the providers' own SDKs."""
+"""Real processes: from PostgreSQL and Anthropic's protocol to SQLite and OpenAI's."""
 
 from contextlib import closing
 from pathlib import Path
@@ -7,26 +7,17 @@ import pytest
 
 from tests.support.install import Install
 from tests.support.programs import until
-from tests.support.providers import Scripted, call
+from tests.support.llms import call
 
 JOBS = Path(__file__).with_name("layers.py")
 
 
-@pytest.fixture
-def provider(settings):
-    """One protocol for each profile, so that both are covered for the price of one."""
-    with closing(Scripted("anthropic" if settings.PROFILE == "production" else "openai")) as server:
-        yield server
-
-
-def test_a_three_layer_agent_survives_every_process_and_a_move_without_buying_a_reply_twice(
-    install, provider, tmp_path
-):
+@pytest.mark.production
+def test_a_three_layer_agent_survives_every_process_and_a_move_without_buying_a_reply_twice(install, llm, tmp_path):
     writes = call("append", word="first"), call("append", word="second")
-    provider.scripts["m"] = [call("middle"), call("bottom"), call("entries"), *writes, "Written.", "Passed.", "Done."]
-    model = "anthropic:m" if provider.protocol == "anthropic" else "openai-chat:m"
-    shared = {**provider.environment, "NARROWS_MODELS": model, "LEDGER": str(tmp_path / "ledger")}
-    install.env |= shared
+    llm.scripts["m"] = [call("middle"), call("bottom"), call("entries"), *writes, "Written.", "Passed.", "Done."]
+    shared = {**llm.environment, "LEDGER": str(tmp_path / "ledger")}
+    install.env |= {**shared, "NARROWS_MODELS": "anthropic:m"}
     install.serve(JOBS, "--allow-writes")
     agent, operator = install.account("bot", "agent"), install.account("ops", "operator")
     first = operator.pending(run := agent.start("top"))
@@ -42,7 +33,7 @@ def test_a_three_layer_agent_survives_every_process_and_a_move_without_buying_a_
     install.kill_all()
 
     (folder := tmp_path / "second").mkdir()
-    with closing(Install(folder, **shared)) as second:
+    with closing(Install(folder, **shared, NARROWS_MODELS="openai-chat:m")) as second:
         second.serve(JOBS, "--allow-writes")
         owner, operator = second.account("lead", "owner"), second.account("ops", "operator")
         token = owner.headers["Authorization"].split()[1]
@@ -51,6 +42,6 @@ def test_a_three_layer_agent_survives_every_process_and_a_move_without_buying_a_
         copy = second.narrows("export", moved, NARROWS_TOKEN=token).stdout
         operator.vote(operator.pending(moved))
         ended = owner.until_state(moved, "verified")
-    assert (len(provider.requests), ended["used"]["turns"], ended["result"]) == (8, 8, "Done.")
+    assert (len(llm.requests), ended["used"]["turns"], ended["result"]) == (8, 8, "Done.")
     assert (tmp_path / "ledger").read_text() == "first\nsecond\n"
     assert '"handed_over":false' in copy

@@ -8,6 +8,7 @@ import pytest
 from approvals import rule_files
 from approvals.models import Request
 from engine import scheduler
+from engine.agent import providers
 from examples.catalog import jobs as catalog
 from examples.checkout import agents
 from examples.publishing import jobs as publishing
@@ -19,6 +20,11 @@ from runs.models import Run
 from tests.agents.cast import child, result
 from tests.support.programs import ROOT
 from tests.support.providers import call
+
+
+@pytest.fixture(autouse=True)
+def _models_are_looked_up_afresh():
+    providers._by_name.cache_clear()
 
 
 @pytest.fixture

@@ -219,6 +219,6 @@ def test_a_busy_port_is_named(install, flag):
 
 
 def test_the_examples_have_no_gaps_in_their_contracts(install):
-    files = [f"--jobs={file}" for file in (ROOT / "examples").glob("*/jobs.py")]
+    files = [f"--jobs={file}" for file in ROOT.glob("examples/*/*.py") if file.stem in ("jobs", "agents")]
 
-    assert "Jobs: 4. Writes: 5. Gaps: 0." in install.narrows("check", "--strict", *files).stdout
+    assert "Jobs: 8. Writes: 10. Gaps: 0." in install.narrows("check", "--strict", *files).stdout

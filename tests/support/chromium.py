@@ -9,7 +9,7 @@ _QUIET = ["--disable-background-networking", "--disable-component-update", "--di
 
 @contextmanager
 def launched():
-    program = find("chromium", "chromium-browser", "google-chrome", package="chromium")
+    program = find("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", package="chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=[*_QUIET, "--disable-gpu"])
         yield browser
