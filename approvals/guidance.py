@@ -163,7 +163,7 @@ _GUIDANCE = {
     EscalationKind.MODEL: Guidance(
         "No model gives a usable reply",
         "Whether the providers will recover, or the models are set up wrongly.",
-        "Check each model's name, its key in the workers' environment, and its provider's status.",
+        "Read why each model failed. Check its name, its price, its key on the workers and its provider's status.",
         (Way(Choice.RETRY, "Try again", "The models are asked again, in order. No reply is bought twice."), _STOP),
     ),
 }

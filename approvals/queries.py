@@ -202,6 +202,7 @@ def theirs_to_decide(rights: Rights) -> Q:
     approved = _standing_approvals().filter(request=OuterRef("pk"), voter=rights.account_id)
     votes = on_jobs(rights, Right.VOTE, "run__root_job") & ~Q(requires__in=seatless) & ~Q(Exists(approved))
     own = Q(run__started_by=rights.account_id) | Q(run__on_behalf_of=rights.account_id, run__on_behalf_of__isnull=False)
+    own |= Q(run__barred__contains=f"<{rights.account_id}>")
     return votes & (~own | _SELF_APPROVAL)
 
 
@@ -234,14 +235,10 @@ def count_needing(rights: Rights, now: datetime) -> int:
     return requests.count() + escalations.count() + unaccepted_runs(rights).filter(theirs_to_accept(rights)).count()
 
 
-def is_initiator(account_id: int, run: Run) -> bool:
-    return account_id in (run.started_by_id, run.on_behalf_of_id)
-
-
 def require_vote(rights: Rights, run: Run) -> None:
     """Raises Forbidden, with the reason, unless this account has a vote on the run's requests."""
     require(rights, Right.VOTE, run.root_job_id)
-    if is_initiator(rights.account_id, run) and not self_approval():
+    if run.was_begun_by(rights.account_id) and not self_approval():
         raise Forbidden("own_run", "This run was started by you or on your behalf, so another operator must decide.")
 
 

@@ -39,5 +39,5 @@ def eligible(run: Run, required: Requirement) -> list[Account]:
     if required.pools or required.groups:
         operators = operators.prefetch_related("groups")
     admitted = [account for account in operators if required.admits(voter(account, required))]
-    others = [account for account in admitted if account.pk not in (run.started_by_id, run.on_behalf_of_id)]
+    others = [account for account in admitted if not run.was_begun_by(account.pk)]
     return admitted if len(others) < len(admitted) and self_approval() else others

@@ -15,7 +15,7 @@ from approvals.states import LIVE, EscalationKind, RequestState
 from audit import clock
 from engine import gateway
 from engine.remit import Remit
-from engine.stages import asking, grounding
+from engine.stages import asking, grounding, repeats
 from engine.stops import Overrun, Suspend, Woken, soonest
 from engine.turn import Turn
 from narrows import Failed, Prepared, limits
@@ -158,9 +158,9 @@ class _Round:
 
 
 def _refused_before(turn: Turn, proposed: list[Call]) -> int:
-    refused = list(asking.not_as_asked(turn).values_list("tool", "target", "given_digest"))
+    refused = list(repeats.not_as_asked(turn).values_list("tool", "target", "given_digest"))
     same, alike = Counter(refused), Counter(row[:2] for row in refused)
     return sum(
-        asking.is_too_often(same[call.tool, call.target, call.given_digest], alike[call.tool, call.target])
+        repeats.is_too_often(same[call.tool, call.target, call.given_digest], alike[call.tool, call.target])
         for call in proposed
     )

@@ -16,7 +16,7 @@ from engine.turn import Turn
 from narrows import Failed, NarrowsError, NotAllowed, PreparedJob, codec, errors, limits
 from narrows.codec import Arguments
 from runs import budgets, queries
-from runs.actions import children
+from runs.actions import children, importing
 from runs.actions.leases import Stop
 from runs.budgets import Measure
 from runs.models import Run
@@ -63,6 +63,17 @@ def start(turn: Turn, remit: Remit, admitted: Sequence[Admitted], position: int)
                     conversation.seed(started, child.entries)
                 nudge(started.run.id)
             return _waiting()
+
+
+def confirm(turn: Turn, remit: Remit, imported: Sequence[Run]) -> Suspend:
+    """The job has now asked for these children here. They get its bounds, whatever the file said."""
+    with turn.changing() as change:
+        turn.require_running()
+        for child in imported:
+            if child.unconfirmed:
+                importing.confirm_child(change.of(child.id), remit.text())
+                nudge(child.id)
+    return _waiting()
 
 
 def wait_for_children(turn: Turn) -> None:

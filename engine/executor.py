@@ -53,6 +53,8 @@ class _Pass:
         try:
             if turn.run.lost_leases >= most_lost_leases:
                 _give_up(turn)
+            if turn.run.unconfirmed:
+                raise Suspend(Stop(Wait.PARENT, "It was imported, and its parent has not reached it yet."))
             self._drive_open_calls()
             batching.halt_for_owner(turn)
             delegating.wait_for_children(turn)
@@ -63,7 +65,7 @@ class _Pass:
     def _drive_open_calls(self) -> None:
         """Before the replay, so that no job code runs between a grant and its effect."""
         turn, stops = self._turn, []
-        open_calls = queries.open_calls(turn.run.id)
+        open_calls = queries.open_calls(turn.run.id).filter(unconfirmed=False)
         asking = turn.run.requests.filter(call=None, state__in=LIVE)
         unfinished = Q(pk__in=open_calls.values("batch")) | Q(pk__in=asking.values("items__call__batch"))
         works: list[Call | Batch] = [*open_calls.filter(batch=None), *turn.run.batches.filter(unfinished)]

@@ -6,7 +6,7 @@ A read goes from authorize to execute. Verify belongs to the whole run, and come
 settled. Each stage records itself as it commits, so any worker can take a call up where another left it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -32,7 +32,8 @@ from engine.stages import (
 from engine.stages.drift import Objection
 from engine.stops import Suspend, Woken
 from engine.turn import Turn
-from narrows import Failed, Prepared, ReadTool, codec, errors, limits
+from narrows import Failed, NotAllowed, Prepared, ReadTool, codec, errors, limits
+from runs.actions import calls, importing
 from runs.models import Call, Step
 from runs.states import IN_FLIGHT, CallState, ReadBack, StepState
 
@@ -84,6 +85,20 @@ def write(turn: Turn, remit: Remit, prepared: Prepared[Any], position: int, phas
         with suppress(Woken):
             asking.refuse(turn, call, failure)
     return drive(turn, call)
+
+
+def confirm(turn: Turn, remit: Remit, imported: Sequence[Call]) -> None:
+    """The job has now made these calls here. They are held to what it may do here, like new ones."""
+    with turn.changing() as change:
+        turn.require_running()
+        importing.confirm_calls(change, imported)
+        for call in imported:
+            try:
+                if (tool := remit.job.writes.get(call.tool)) is None:
+                    raise NotAllowed(f"The job {remit.job.name} does not list {call.tool}.")
+                remit.require(tool, codec.loads(call.arguments))
+            except NotAllowed as error:
+                calls.end(change, call, error)
 
 
 def drive(turn: Turn, call: Call) -> Call:

@@ -17,7 +17,7 @@ from engine.frames import Frame
 from engine.order import Order
 from engine.remit import Bound, Remit
 from engine.stages import admitting
-from engine.stops import Interrupted, Stopping
+from engine.stops import Interrupted, Stopping, Suspend
 from engine.turn import Turn
 from narrows import Applied, NarrowsError, NotAllowed, Prepared, PreparedJob, ReadTool, Signal, WriteTool, codec
 from narrows.calls import Grounds
@@ -50,6 +50,10 @@ class Replay:
             self._frames[-1].count_one()
             if order.is_behind:
                 call = order.take_call(prepared, None)
+                if call.unconfirmed:
+                    gateway.confirm(turn, self.remit, [call])
+                    call = gateway.drive(turn, call)
+                    turn.require_running()
             else:
                 turn.require_running()
                 call = gateway.write(turn, self.remit, prepared, order.position, self._frames[-1].label)
@@ -73,19 +77,27 @@ class Replay:
                 batching.write(self.turn, self.remit, items, grounds, order.position, self._frames[-1].label)
                 order.recorded = order.position + len(items)
             span = (order.position, len(items))
-            return [outcomes.of_item(order.take_call(item, span), item.tool) for item in items]
+            made = [order.take_call(item, span) for item in items]
+            if imported := [call for call in made if call.unconfirmed]:
+                gateway.confirm(self.turn, self.remit, imported)
+                raise Suspend  # The next turn begins by driving them.
+            return [outcomes.of_item(call, item.tool) for call, item in zip(made, items, strict=True)]
 
     def delegate(self, children: Sequence[PreparedJob[Any]]) -> list[Any]:
         with self._engine():
             self._frames[-1].count_one()
-            found, new = [], []
+            found, new, imported = [], [], []
             for each in [delegating.admit(self.turn, self.remit, child) for child in children]:
                 if isinstance(each, NarrowsError):
                     found.append(each)
-                elif self.order.is_behind:
-                    found.append(delegating.outcome(self.order.take_child(each), each.job))
-                else:
+                elif not self.order.is_behind:
                     new.append(each)
+                elif (child := self.order.take_child(each)).is_final:
+                    found.append(delegating.outcome(child, each.job))
+                else:
+                    imported.append(child)
+            if imported:
+                raise delegating.confirm(self.turn, self.remit, imported)
             if new:
                 raise delegating.start(self.turn, self.remit, new, self.order.position)
             return found

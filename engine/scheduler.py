@@ -52,7 +52,7 @@ def _keep(site: Site, job: AnyJob, timetable: Timetable) -> None:
         if schedule.terms != timetable.text() or schedule.next_at is None or schedule.next_at > now:
             return
         first = schedule.next_at
-        *missed, latest = timetable.latest(first - schedules.INSTANT, now, LISTED_MISSES + 1)
+        *missed, latest = [first, *timetable.latest(first, now, LISTED_MISSES + 1)][-LISTED_MISSES - 1 :]
         for at in missed:
             unlisted = f" Those since {first:%Y-%m-%d %H:%M} UTC were missed too." * (at == missed[0] != first)
             schedules.close_slot(schedule, at, SlotState.MISSED, f"No worker looked before the next slot.{unlisted}")

@@ -93,9 +93,7 @@ def think(
     try:
         adapter = adapter_for(output, "The output")
         task = Task(
-            name=definitions.checked_name(name)
-            if name is not None
-            else str(getattr(output, "__name__", "answer"))[:100],
+            name=_named_after(output) if name is None else definitions.checked_name(name),
             is_named=name is not None,
             output=adapter,
             schema=adapter.json_schema(by_alias=False),
@@ -137,3 +135,8 @@ def _listed(models: object) -> list[object]:
     if not listed:
         raise ValueError('models= takes a list of one or more, as in models=["anthropic:claude-sonnet-4-5"].')
     return listed
+
+
+def _named_after(output: object) -> str:
+    is_plain = getattr(output, "__module__", "") in ("builtins", "typing")
+    return "answer" if is_plain else str(getattr(output, "__name__", "answer"))[:100]

@@ -115,6 +115,6 @@ def _begin(run: Run, now: datetime, actor: str, tree: dict[UUID, Change]) -> Cha
 def _tell_parent(change: Change) -> None:
     """On any change to a run that has ended: a cancelled one's write may be settled long after."""
     waiting = next((run for run in reversed(change.line) if not run.is_final), None)
-    if waiting and not waiting.children.filter(finished_at=None).exists():
+    if waiting and not waiting.children.filter(finished_at=None, unconfirmed=False).exists():
         change.of(waiting.id).wake()
         change.of(waiting.id).save()

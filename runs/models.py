@@ -52,7 +52,11 @@ class Run(models.Model):
     join_key = models.CharField(max_length=64, blank=True)
     """While this run is unfinished, a start with the same key joins it."""
     origin = models.CharField(max_length=64, blank=True)
-    """Names the continuation that it was imported from, so that importing that again gives this run."""
+    """If it was imported: its lineage, of which an install has one run."""
+    barred = models.TextField(blank=True)
+    """More accounts that have no vote, since they had none where it came from. Each id is in angle brackets."""
+    unconfirmed = models.BooleanField(default=False)
+    """An imported child, which is held until its parent's code has asked for it here."""
     created_at = models.DateTimeField()
     updated_at = models.DateTimeField()
     returned_at = models.DateTimeField(null=True)
@@ -142,6 +146,10 @@ class Run(models.Model):
     def is_final(self) -> bool:
         return self.state in FINAL
 
+    def was_begun_by(self, account_id: int) -> bool:
+        """Such an account has no vote on it."""
+        return account_id in (self.started_by_id, self.on_behalf_of_id) or f"<{account_id}>" in self.barred
+
 
 class StartKey(models.Model):
     """An idempotency key, and the run that it started or joined."""
@@ -205,6 +213,8 @@ class Call(models.Model):
     """Its place among the run's writes and children, from 0."""
     carried_key = models.CharField(max_length=36, blank=True)
     """The key that it had on the install that it was imported from."""
+    unconfirmed = models.BooleanField(default=False)
+    """Imported while it waited. Nobody is asked about it until the job's code has made it here."""
     batch = models.ForeignKey(Batch, models.PROTECT, null=True, related_name="calls", db_index=False)
     phase = models.TextField(blank=True)
     tool = models.CharField(max_length=100)
@@ -241,10 +251,7 @@ class Call(models.Model):
     settled_at = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [
-            models.Index(fields=["state", "run"], name="call_by_state"),
-            models.Index(fields=["carried_key"], condition=Q(carried_key__gt=""), name="call_by_carried_key"),
-        ]
+        indexes = [models.Index(fields=["state", "run"], name="call_by_state")]
         constraints = [
             models.UniqueConstraint(fields=["run", "position"], name="writes_have_one_order"),
             models.CheckConstraint(

@@ -108,8 +108,8 @@ def has_unsettled_children(run: Run) -> bool:
     """A cancelled child's write may still be in doubt, and its parent must not go on as if it had not happened."""
     if not run.children_started:
         return False
-    in_doubt = Call.objects.filter(_UNFINISHED, under(run, "run__")).exclude(run=run.id)
-    return run.children.filter(finished_at=None).exists() or in_doubt.exists()
+    in_doubt = Call.objects.filter(_UNFINISHED, under(run, "run__"), unconfirmed=False).exclude(run=run.id)
+    return run.children.filter(finished_at=None, unconfirmed=False).exists() or in_doubt.exists()
 
 
 def writes_to(target: str) -> Q:

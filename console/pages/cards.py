@@ -34,7 +34,7 @@ def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str
         "earlier_approvals": seats.tally(earlier.batch or earlier).approvals if earlier else [],
         "senders": signal_senders(request.run),
         "escalations": list(queries.open_escalations(request.run_id)[:3]),
-        "is_own": queries.is_initiator(visit.account.pk, request.run),
+        "is_own": request.run.was_begun_by(visit.account.pk),
         "may_revoke": visit.rights.may(Right.STEER, request.run.root_job_id),
         "validity": limit,
         "valid_for": visit.typed("valid_for", str(limit.longest)),

@@ -112,6 +112,8 @@ _TOLD: dict[str, Status] = {
     "run.handed_over": _idle("Handed over, to be resumed elsewhere", "out"),
     "run.imported": _person("Imported", "arrow"),
     "run.imported_as_ended": _idle("It had ended {state} before it was imported"),
+    "run.confirmed": _idle("Its parent has asked for it on this install", "play"),
+    "calls.confirmed": _idle("The job has made the imported calls on this install", "pen"),
     "run.superseded": _idle("Another export of its source was imported in its place", "back"),
     "record.imported": _idle("Imported the record of {subject}", "arrow"),
     "calls.imported": _idle("Imported {count} of its writes", "arrow"),

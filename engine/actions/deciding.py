@@ -104,7 +104,7 @@ def _cast(change: Change, account: Account, request: Request, ballot: Ballot, fi
         grants.tighten(change, request, narrowed)
         _require_seat(account, request, approves=True)
     account.refresh_from_db(fields=["standing"])
-    grants.cast(change, request, account, ballot, self_approved=queries.is_initiator(account.pk, change.run))
+    grants.cast(change, request, account, ballot, self_approved=change.run.was_begun_by(account.pk))
     votes = _earlier(request)
     if final and not quorum.missing(request.requirement, [vote.voter for vote in votes]):
         grants.grant(change, request, final, votes)

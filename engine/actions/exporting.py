@@ -54,7 +54,7 @@ def as_file(written: Arguments) -> bytes:
 
 def _in(format: Format, continuation: Continuation) -> Arguments:
     try:
-        return continuation.sealed() if format is Format.NARROWS else snaplogic.written(continuation.run)
+        return continuation.sealed() if format is Format.NARROWS else snaplogic.written(continuation)
     except ValueError as error:
         detail = f"SnapLogic's format cannot hold this run: {error}. Narrows' own can."
         raise Invalid("format_does_not_fit", detail, field="format") from None

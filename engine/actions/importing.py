@@ -3,17 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q
+from django.db.models.functions import Lower
 
 from audit import control
 from engine.actions.starting import Started, startable, validate_input
 from engine.agent import conversation
 from engine.catalog import AnyJob, Catalog
 from engine.continuations import arrivals, reading, snaplogic, unpacking
-from engine.continuations.document import Continuation
-from engine.continuations.snaplogic import Talk
+from engine.continuations.document import Continuation, Source
 from engine.nudging import nudge
 from narrows import codec
 from narrows.codec import Arguments, Json
@@ -21,22 +21,22 @@ from narrows.problems import Conflict, Forbidden, Invalid
 from principals.models import Account
 from principals.queries import rights_of
 from principals.roles import Right
-from runs.actions import lifecycle
+from runs.actions import importing, lifecycle
 from runs.changes import Change, changing
-from runs.models import Attempt, Call, Run
-from runs.states import CallState, RunState
-
-_KEYS_AT_A_TIME = 400
+from runs.models import Attempt, Run
+from runs.states import RunState
 
 
 @dataclass(frozen=True)
 class _Incoming:
     job: AnyJob
     arguments: Arguments
-    origin: str
+    source: Source
     progress: str
     fill: Callable[[Change], None]
-    ours: Continuation | None = None
+
+    def record(self, change: Change) -> None:
+        change.record(arrivals.IMPORTED, source=self.source.model_dump(mode="json"), progress=self.progress)
 
 
 def import_run(
@@ -48,25 +48,18 @@ def import_run(
         incoming = _ours(account, catalog, read, job, given)
     else:
         incoming = _theirs(account, catalog, read, job, given)
-    source, name = incoming.ours, incoming.job.name
-    facts = {"handed_over": bool(source and source.handed_over), "progress": incoming.progress}
-    if source:
-        facts |= {"source": str(source.run.id), "started_by": source.started_by, "on_behalf_of": source.on_behalf_of}
     lifecycle.register_jobs({each.name: each.owner for each in (incoming.job, *incoming.job.descendants())})
+    names = [name.lower() for name in incoming.source.barred]
+    barred = Account.objects.alias(lower=Lower("username")).filter(lower__in=names).values_list("pk", flat=True)
     with transaction.atomic():
         # Two imports of one file must not both find that it is new.
         control.take_imports()
         if earlier := _earlier(account, incoming):
-            if facts["handed_over"] and (arrival := arrivals.of(earlier)) and not arrival.handed_over:
-                with changing(earlier.id, account.actor) as change:
-                    change.record(arrivals.IMPORTED, **facts)
             return Started(earlier, False)
-        if source:
-            _require_not_here(source)
-        run = lifecycle.create(account, name, incoming.arguments, incoming.job.budget, _initiator(source))
+        run = lifecycle.create(account, incoming.job.name, incoming.arguments, incoming.job.budget)
         with changing(run.id, account.actor) as change, reading.explaining():
-            change.run.origin = incoming.origin
-            change.record(arrivals.IMPORTED, **facts)
+            importing.begin(change, incoming.source.lineage.hex, barred)
+            incoming.record(change)
             incoming.fill(change)
     nudge(run.id)
     return Started(run, True)
@@ -81,9 +74,9 @@ def owned(account: Account, catalog: Catalog, name: str) -> AnyJob:
 
 
 def _ours(
-    account: Account, catalog: Catalog, source: Continuation, job: str, given: Mapping[str, Json] | None
+    account: Account, catalog: Catalog, read: Continuation, job: str, given: Mapping[str, Json] | None
 ) -> _Incoming:
-    run = source.run
+    run = read.run
     if given or job not in ("", run.job):
         detail = f"This continuation is a run of {run.job}, with its own input. Give no other job, and no input."
         raise Invalid("invalid_continuation", detail, field="job")
@@ -95,57 +88,63 @@ def _ours(
         for each in run.tree()
     ]
     fill = partial(unpacking.unpack, run=run, job=found)
-    return _Incoming(found, codec.loads(run.input), _digest(str(run.id)), _digest(so_far), fill, source)
+    return _Incoming(found, codec.loads(run.input), read.source, _digest([run.job, so_far]), fill)
 
 
-def _theirs(account: Account, catalog: Catalog, talk: Talk, job: str, given: Mapping[str, Json] | None) -> _Incoming:
+def _theirs(
+    account: Account, catalog: Catalog, read: snaplogic.File, job: str, given: Mapping[str, Json] | None
+) -> _Incoming:
     if not job:
         detail = "A SnapLogic continuation does not name its job. Give the job whose model goes on with it."
         raise Invalid("invalid_continuation", detail, field="job")
     found = owned(account, catalog, job)
-    arguments = validate_input(found, given or {})
+    arguments, said = validate_input(found, given or {}), _digest(read.continuation.model_dump(mode="json"))
     with reading.explaining():
-        fill = partial(conversation.seed, entries=snaplogic.entries(talk, found))
-    return _Incoming(found, arguments, _digest(talk.model_dump(mode="json")), _digest([job, arguments]), fill)
+        fill = partial(conversation.seed, entries=snaplogic.entries(read.continuation, found))
+    source = read.narrows or Source(lineage=UUID(said[:32]))
+    return _Incoming(found, arguments, source, _digest([job, arguments, said]), fill)
 
 
 def _earlier(account: Account, incoming: _Incoming) -> Run | None:
-    """The run that this file has already made. One that was stopped before it sent anything gives way to another."""
-    if (run := Run.objects.filter(origin=incoming.origin).first()) is None:
+    """The run that this file has already made. None if it may make one, and otherwise it is refused."""
+    source = incoming.source
+    if (run := Run.objects.filter(origin=source.lineage.hex).first()) is None:
+        if first := Run.objects.filter(pk=source.lineage).first():
+            _require_given_up(first, source)
         return None
-    if (arrival := arrivals.of(run)) and arrival.progress == incoming.progress and run.job_id == incoming.job.name:
-        return run
     with changing(run.id, account.actor) as change:
+        run, arrival = change.run, arrivals.of(run)
+        if arrival is None:
+            raise ValueError(f"Run {run.id} has an origin, and no record of its import.")
+        had, left = arrival.source, arrivals.has_left(run)
         sent = Attempt.objects.filter(call__run__root=run.id, request_id__isnull=False).exists()
-        if sent or not change.run.is_final or arrivals.has_left(run):
-            remedy = "Cancel that run to import this in its place." if not sent and not change.run.is_final else ""
-            detail = f"Run {run.id} was imported from the same source, at another point or with other input. {remedy}"
-            raise Conflict("already_imported", detail.strip())
-        change.run.origin = _digest([run.origin, str(run.id)])
-        change.record("run.superseded")
+        was_dropped = run.state in (RunState.CANCELLED, RunState.FAILED) and not sent and not left
+        if (had.hop, arrival.progress) == (source.hop, incoming.progress) and not was_dropped:
+            if source.handed_over and not had.handed_over:
+                incoming.record(change)
+            return run
+        if left:
+            _require_given_up(run, source)
+        elif not was_dropped:
+            remedy = "" if sent or run.is_final else " Cancel that run to import this in its place."
+            raise _refused(run, f"It came from another export, or with other input.{remedy}")
+        elif source.hop < had.hop or source.applied < had.applied:
+            raise _refused(run, "This file is older than the one that it came from, and could repeat a write.")
+        importing.supersede(change)
     return None
 
 
-def _require_not_here(source: Continuation) -> None:
-    """A copy that comes back to where its run still is would make the same writes beside it."""
-    here = Run.objects.filter(pk=source.run.id).first()
-    if here and not (source.handed_over and here.state == RunState.CANCELLED):
-        detail = f"It is a copy of run {here.id}, which is on this install. Only a run that was handed over comes back."
-        raise Conflict("already_imported", detail)
-    keys = [call.key for run in source.run.tree() for call in run.calls if call.state == "waiting"]
-    live = Call.objects.exclude(state__in=[CallState.REFUSED, CallState.FAILED])
-    for first in range(0, len(keys), _KEYS_AT_A_TIME):
-        some = keys[first : first + _KEYS_AT_A_TIME]
-        if call := live.filter(Q(pk__in=some) | Q(carried_key__in=list(map(str, some)), carried_key__gt="")).first():
-            detail = f"Its call of {call.tool} is already {call.state} on this install, in run {call.run_id}."
-            raise Conflict("already_imported", detail)
+def _require_given_up(run: Run, source: Source) -> None:
+    """Only the file that it was handed over in, or one made after that, brings a run back."""
+    if not arrivals.has_left(run):
+        raise _refused(run, "Only a run that was handed over can come back.")
+    gone = reading.ours(arrivals.as_handed_over(run)).source
+    if source.hop <= gone.hop and source != gone:
+        raise _refused(run, "This file is older than its hand-over, and could repeat a write.")
 
 
-def _initiator(source: Continuation | None) -> Account | None:
-    """Whoever had no vote at the source has none here, if they have an account of that name."""
-    names = [source.on_behalf_of, source.started_by] if source else []
-    people = (Account.objects.filter(username__iexact=name, is_agent=False).first() for name in names if name)
-    return next(filter(None, people), None)
+def _refused(run: Run, why: str) -> Conflict:
+    return Conflict("already_imported", f"Run {run.id} on this install is the same piece of work. {why}")
 
 
 def _digest(data: object) -> str:

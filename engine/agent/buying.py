@@ -122,7 +122,8 @@ class Buyer:
         with self._turn.deciding() as change:
             self._turn.require_running()
             self._note(change, Asking(reason="No model gave a usable reply."), "")
-            summary = f"No model gives a usable reply for {self._conversation.context.task}."
+            task = self._conversation.context.task
+            summary = f"No model gives a usable reply for the task {task} of {change.run.job_id}."
             escalations.open_escalation(change, EscalationKind.MODEL, summary, known)
         raise Suspend
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from approvals import differences
@@ -11,7 +11,7 @@ from audit import clock
 from engine import outcomes
 from engine.agent import offers, prompts, sandbox
 from engine.agent.conversation import Conversation
-from engine.agent.entries import Outcome, Part, Reply, Result
+from engine.agent.entries import Entry, Outcome, Part, Reply, Result, last_turn
 from engine.delegating import Continued
 from engine.remit import Bound
 from engine.stages import drift, grounding
@@ -62,6 +62,9 @@ class Hands:
             result = invalid(call, call.fault)
         elif call.name not in self._members and not (call.name == RUN_CODE and self._task.code):
             result = invalid(call, f"There is no such tool. Yours are: {', '.join(self._members) or 'none'}.")
+        elif not isinstance(self._members.get(call.name), ReadTool) and _went_stale(self._conversation.entries):
+            why = "It was not run: you chose it before you saw what has changed. Decide again."
+            result = self.result(call, "stale", {"outcome": "not_proposed", "reason": why})
         else:
             with self._replay.inside(self._conversation.frame_of(call.id), self._label, *self._bounds) as frame:
                 result = self._run_code(reply, call) if call.name == RUN_CODE else self._call(reply, call)
@@ -188,9 +191,10 @@ class Hands:
     def _changed_evidence(self) -> list[Json]:
         """Old reads are made again before they support a write, and the model hears of any that changed."""
         replay, now, changed = self._replay, clock.now(), []
-        latest = next((entry for entry in reversed(self._conversation.entries) if isinstance(entry, Result)), None)
+        entries = self._conversation.entries
+        before_this_reply = entries[: -len(last_turn(entries)[1]) - 1]
         # It has just decided again. A reading that never stands still must not keep it from ever proposing.
-        if replay.order.is_behind or (latest and latest.outcome == "stale"):
+        if replay.order.is_behind or _went_stale(before_this_reply):
             return []
         for old in self._evidence():
             if (read := drift.rereadable(replay.remit, old)) and drift.is_old(old, now, self._task.fresh_for):
@@ -202,6 +206,11 @@ class Hands:
     def _listed_effects(self) -> list[str]:
         more = len(self._effects) - _MOST_EFFECTS
         return [*([f"{more:,} earlier ones are not listed."] if more > 0 else []), *self._effects[-_MOST_EFFECTS:]]
+
+
+def _went_stale(entries: Sequence[Entry]) -> bool:
+    """Whether a call of the latest reply was turned back because its evidence had changed."""
+    return any(isinstance(entry, Result) and entry.outcome == "stale" for entry in last_turn(entries)[1])
 
 
 def _source(exhibit: Exhibit) -> str:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from audit.queries import events
+from engine.continuations.document import Source
 from narrows import codec
 from runs.models import Run
-from runs.queries import latest_events, whole_event
+from runs.queries import whole_event
 
 IMPORTED, HANDED_OVER = "run.imported", "run.handed_over"
 
@@ -13,8 +14,7 @@ IMPORTED, HANDED_OVER = "run.imported", "run.handed_over"
 @dataclass(frozen=True)
 class Arrival:
     by: str
-    handed_over: bool
-    """The file's word that its source was cancelled."""
+    source: Source
     progress: str
     """Differs between two files of one run if it had gone on between them."""
 
@@ -23,9 +23,9 @@ def of(run: Run) -> Arrival | None:
     """Of its tree."""
     if not (run if run.parent_id is None else Run.objects.only("origin").get(pk=run.root_id)).origin:
         return None
-    [event] = latest_events(run.root_id, 1, only=IMPORTED)
+    event = whole_event(run.root_id, events(run.root_id).filter(kind=IMPORTED).latest("number").number)
     facts = codec.loads(event.text or "")
-    return Arrival(event.actor, facts["handed_over"], facts["progress"])
+    return Arrival(event.actor, Source.model_validate(facts["source"]), facts["progress"])
 
 
 def has_left(run: Run) -> bool:

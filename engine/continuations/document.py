@@ -1,6 +1,7 @@
 """The continuation format. Stored JSON travels as text, so that no tool reorders its keys or rounds its numbers."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 from uuid import UUID
 
@@ -39,6 +40,7 @@ Digest = Annotated[str, Field(pattern="^[0-9a-z]{0,32}$")]
 JsonText = Annotated[str, AfterValidator(_is_json)]
 ObjectText = Annotated[str, AfterValidator(_is_object)]
 Error = Annotated[str, AfterValidator(_is_error)]
+Moment = Annotated[AwareDatetime, Field(gt=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Small = Annotated[int, Field(ge=0, lt=2**14)]
 Total = Annotated[int, Field(ge=0, lt=2**53)]
@@ -57,8 +59,8 @@ class CarriedStep(Piece, frozen=True):
     occurrence: Count
     state: StepState
     tries: Small
-    due_at: AwareDatetime | None
-    at: AwareDatetime
+    due_at: Moment | None
+    at: Moment
     facts: ObjectText
 
     @property
@@ -72,7 +74,7 @@ class Effect(Piece, frozen=True):
     receipt: JsonText
     approvers: list[Text]
     comment: Text
-    at: AwareDatetime
+    at: Moment
 
 
 class CarriedCall(Piece, frozen=True):
@@ -97,6 +99,8 @@ class CarriedCall(Piece, frozen=True):
             raise ValueError("an applied call has an effect, and no other does")
         if self.state != "applied" and (self.state == "waiting") == bool(self.error):
             raise ValueError("a call that did not run has an error, and one that waits has none")
+        if self.state in ("waiting", "applied"):
+            _is_object(self.arguments)
         return self
 
 
@@ -109,7 +113,7 @@ class CarriedBatch(Piece, frozen=True):
 class CarriedSignal(Piece, frozen=True):
     name: Name
     value: JsonText
-    sent_at: AwareDatetime
+    sent_at: Moment
 
 
 class Transcript(Piece, frozen=True):
@@ -140,7 +144,6 @@ class CarriedRun(Piece, frozen=True):
     error: Error
     input: ObjectText
     result: JsonText | None
-    bounds: JsonText
     used: Used
     conversations: list[Transcript]
     steps: list[CarriedStep]
@@ -177,14 +180,26 @@ class CarriedRun(Piece, frozen=True):
         return self
 
 
+class Source(Piece, frozen=True):
+    """Which piece of work a file is of, and how far along. An install takes no file that is behind one it has had."""
+
+    lineage: UUID
+    """The id of the run as it was first started."""
+    hop: Count = 0
+    """How many imports it has been through."""
+    applied: Count = 0
+    """How many writes its tree has applied."""
+    handed_over: bool = False
+    """The run was cancelled in the commit that made the file."""
+    barred: list[Text] = Field([], max_length=400)
+    """Who had no vote on it."""
+
+
 class Continuation(Piece, frozen=True):
     format: Literal["narrows-continuation"] = "narrows-continuation"
     version: Literal[1] = 1
-    exported_at: AwareDatetime
-    handed_over: bool
-    """Its source was cancelled in the commit that made it."""
-    started_by: Text
-    on_behalf_of: Text | None
+    exported_at: Moment
+    source: Source
     run: CarriedRun
 
     def sealed(self) -> Arguments:

@@ -10,8 +10,8 @@ from approvals.models import Exclusion
 from approvals.queries import open_escalations_under
 from approvals.states import ABOUT_AN_EFFECT, LIVE
 from engine.agent.entries import ENTRY, Context, Entry
-from engine.continuations import chat
-from engine.continuations.document import CarriedRun, CarriedStep, Continuation, Transcript, Used
+from engine.continuations import arrivals, chat
+from engine.continuations.document import CarriedRun, CarriedStep, Continuation, Source, Transcript, Used
 from narrows import Denied, codec
 from narrows.problems import Conflict
 from runs import queries
@@ -44,7 +44,7 @@ def pack(change: Change, *, handed_over: bool) -> Continuation:
     def carried(run: Run) -> CarriedRun:
         own = [_step(step) for step in parts["steps"][run.id]]
         return CarriedRun(
-            **{name: getattr(run, name) for name in ("id", "position", "state", "reason", "error", "input", "bounds")},
+            **{name: getattr(run, name) for name in ("id", "position", "state", "reason", "error", "input")},
             job=run.job_id,
             result=run.result if run.is_final and run.result else None,
             used=Used(**{name: getattr(run, name) for name in Used.model_fields}),
@@ -56,13 +56,16 @@ def pack(change: Change, *, handed_over: bool) -> Continuation:
             children=[carried(child) for child in below[run.id]],
         )
 
-    return Continuation(
-        exported_at=change.now,
+    tree, arrival = carried(below[None][0]), arrivals.of(root)
+    names = [account.username for account in (root.started_by, root.on_behalf_of) if account and not account.is_agent]
+    source = Source(
+        lineage=arrival.source.lineage if arrival else root.id,
+        hop=arrival.source.hop + 1 if arrival else 0,
+        applied=sum(call.state == "applied" for run in tree.tree() for call in run.calls),
         handed_over=handed_over,
-        started_by=root.started_by.username,
-        on_behalf_of=root.on_behalf_of.username if root.on_behalf_of else None,
-        run=carried(below[None][0]),
+        barred=sorted({*names, *(arrival.source.barred if arrival else [])}),
     )
+    return Continuation(exported_at=change.now, source=source, run=tree)
 
 
 def conversations(steps: Iterable[CarriedStep]) -> dict[str, list[Entry]]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pydantic import ValidationError
 
 from engine.continuations.document import FORMAT, VERSION, Continuation, seal_of
-from engine.continuations.snaplogic import Talk
+from engine.continuations.snaplogic import File, Talk
 from narrows import codec, limits
 from narrows.codec import Arguments, Json
 from narrows.problems import Invalid, TooLarge
@@ -35,15 +35,17 @@ def parse(saved: bytes) -> Json:
             raise ValueError(f"it is not JSON: {codec.message_of(error)}") from None
 
 
-def read(data: Json) -> Continuation | Talk:
+def read(data: Json) -> Continuation | File:
     with explaining():
         match data:
             case {"format": str(named)} if named == FORMAT and isinstance(data, dict):
                 return ours(data)
             case {"end_reason": "completed" | "rejected_tool_calls" as why}:
                 raise ValueError(f"its end_reason is {why}, so it has nothing to resume")
-            case {"continuation": {"messages": _} as talk} | ({"messages": _} as talk):
-                return Talk.model_validate(talk)
+            case {"continuation": {"messages": _}}:
+                return File.model_validate(data)
+            case {"messages": _}:
+                return File(continuation=Talk.model_validate(data))
         raise ValueError(f'it has neither "format": "{FORMAT}" nor the "messages" of a SnapLogic continuation')
 
 

@@ -13,7 +13,7 @@ from engine.agent import prompts
 from engine.agent.entries import Context, Entry, Note, Part, Reply, Result, Summary, unanswered
 from engine.catalog import AnyJob
 from engine.continuations import chat, packing
-from engine.continuations.document import CarriedRun
+from engine.continuations.document import CarriedRun, Continuation, Source
 from narrows import codec, limits
 from narrows.codec import Arguments, Json
 from narrows.thinking import ANSWER, RUN_CODE
@@ -53,6 +53,12 @@ class _Message(BaseModel):
 class Talk(BaseModel):
     messages: list[_Message] = Field(min_length=1)
     resume_request: list[_Waiting] | None = None
+
+
+class File(BaseModel):
+    continuation: Talk
+    narrows: Source | None = None
+    """Our own addition, which their prototype ignores."""
 
 
 def entries(talk: Talk, job: AnyJob) -> list[Entry]:
@@ -114,14 +120,17 @@ def _nest(waiting: Sequence[tuple[_ToolCall, Part]], listed: list[_Waiting] | No
         raise ValueError(f"resume_request has a call of {name!r} that its last assistant message does not wait on")
 
 
-def written(run: CarriedRun) -> Arguments:
+def written(continuation: Continuation) -> Arguments:
     """With no `approval_info`: SnapLogic's prototype runs a call that is listed there even if it is marked false."""
-    return {"continuation": _talk(run), "end_reason": "approval_required"}
+    source = continuation.source.model_dump(mode="json")
+    return {"continuation": _talk(continuation.run), "end_reason": "approval_required", "narrows": source}
 
 
 def _talk(run: CarriedRun) -> Arguments:
     """Raises ValueError if whoever resumed it from these messages could repeat a write."""
-    said = next(reversed(packing.conversations(run.steps).values()), [])
+    said, *others = list(packing.conversations(run.steps).values()) or [[]]
+    if others:
+        raise ValueError(f"{run.job} has given a model more than one task")
     if not said or not isinstance(said[0], Context) or not (waiting := unanswered(said)):
         raise ValueError(f"{run.job} is not waiting on a model's tool call")
     told = next(

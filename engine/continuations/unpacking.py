@@ -2,21 +2,17 @@
 
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from approvals.proposal import Basis, Exhibit
 from engine.agent.entries import ENTRY
 from engine.catalog import AnyJob
 from engine.continuations.document import CarriedCall, CarriedRun, CarriedStep
 from engine.continuations.packing import SPOKEN
-from engine.remit import Bound
 from narrows import Failed, codec, errors, limits
 from runs.actions import children, importing, steps
 from runs.changes import Change
 from runs.models import Attempt, Batch, Call, Step
 from runs.states import AttemptState, StepKind, StepState
 
-_BOUNDS = TypeAdapter(list[Bound])
 _NEEDS = {
     StepKind.READ: {"arguments"},
     StepKind.PHASE: {"writes", "remaining"},
@@ -39,16 +35,17 @@ def unpack(change: Change, run: CarriedRun, job: AnyJob) -> None:
     for child in run.children:
         if (below := job.children.get(child.job)) is None:
             raise ValueError(f"{job.name} had the child {child.job}, which it does not list on this install")
-        _BOUNDS.validate_json(child.bounds)
         given, position = codec.loads(child.input), child.position or 0
         unpack(
-            children.start(change, below.name, given, below.budget, position=position, bounds=child.bounds),
+            children.start(change, below.name, given, below.budget, position=position, bounds="[]"),
             child,
             below,
         )
     importing.carry_over(change, run.used.model_dump())
     if run.has_ended:
         importing.end(change, run.state, f"Before it was imported: {run.reason}", run.error, run.result or "")
+    elif change.run.parent_id:
+        importing.hold_child(change)
 
 
 def _check_fit(run: CarriedRun, job: AnyJob) -> None:

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from django.db.models import F, Q, QuerySet
-
 from approvals import policy, queries, quorum
 from approvals.actions import escalations, grants, requests
 from approvals.models import Request
@@ -17,7 +15,7 @@ from engine import faults, recovery
 from engine.catalog import AnyWrite
 from engine.hooks import HookFailed, Hooks
 from engine.remit import Remit
-from engine.stages import admitting, drift, looking_up
+from engine.stages import admitting, drift, looking_up, repeats
 from engine.stops import Suspend, Woken
 from engine.turn import Turn
 from narrows import Denied, Duplicate, Failed, NarrowsError, NotAllowed, codec, contract
@@ -31,8 +29,6 @@ from runs.queries import once_holder
 from runs.states import CallState, Wait
 
 MOST_HOOK_TRIES = 3
-MOST_SAME_REFUSALS = 3
-MOST_REFUSALS_A_TARGET = 10
 
 
 def granted(turn: Turn, call: Call) -> Request | None:
@@ -82,17 +78,6 @@ def duplicate_of(holder: Call) -> Duplicate:
     return Duplicate(f"{holder.once} {did}, by run {holder.run_id}.")
 
 
-def is_too_often(same: int, same_target: int) -> bool:
-    """Whether a call that has been refused so many times must go to the owner before anyone is asked again."""
-    return same >= MOST_SAME_REFUSALS or same_target >= MOST_REFUSALS_A_TARGET
-
-
-def not_as_asked(turn: Turn) -> QuerySet[Call]:
-    """The calls that were refused or narrowed. In the whole tree, so that a new child is no way around a no."""
-    narrowed = Q(state=CallState.APPLIED) & ~Q(applied_attempt__arguments=F("arguments"))
-    return Call.objects.filter(Q(state=CallState.REFUSED) | narrowed, run__root=turn.run.root_id)
-
-
 def hold_until_retry(call: Call, deadline: datetime | None = None) -> None:
     if call.retry_at and clock.now() < call.retry_at:
         reason = f"A hook of {call.tool} failed, and will be tried again."
@@ -104,8 +89,9 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     tool = turn.tool_for(call)
     if tool is None or turn.job is None:
         return escalate_missing(turn, call)
-    overruled = _overruled(turn, call) if previous is None else []
-    if call._state.adding and _escalate_if_repeated(turn, call, overruled):
+    overruled = repeats.overruled(turn, call) if previous is None else []
+    is_new = call._state.adding or (call.carried_key and not call.batch_id and not call.escalations.exists())
+    if is_new and _escalate_if_repeated(turn, call, overruled):
         return None
     if holder := once_holder(call):
         return refuse(turn, call, duplicate_of(holder))
@@ -136,7 +122,7 @@ def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
     # It is not routine if people may already have refused or narrowed it, or if its grounds are in doubt or imported.
     unusual = previous or overruled or turn.line[0].origin or drift.is_in_doubt(proposal.basis)
     standing = None if unusual else policy.granting(rules, subject, clock.now())
-    if standing and _is_a_models_repeat(turn, call, proposal):
+    if standing and repeats.is_by_a_model(turn, call, proposal):
         standing = None
     request = Request(call=call, number=previous.number + 1 if previous else 1, judged_under=rules.stamp)
     if call.batch_id and not standing:
@@ -226,27 +212,15 @@ def _done_when(turn: Turn) -> str | None:
     return next((job.done_means for job in jobs if job and job.done_means), None)
 
 
-def _is_a_models_repeat(turn: Turn, call: Call, proposal: Proposal) -> bool:
-    """A model that has lost track asks again for what it has just been given."""
-    same = Call.objects.filter(run__root=turn.run.root_id, tool=call.tool, target=call.target, arguments=call.arguments)
-    return bool(proposal.basis.model) and same.exclude(pk=call.pk).exclude(state=CallState.NOT_APPLIED).exists()
-
-
-def _overruled(turn: Turn, call: Call) -> list[Call]:
-    if not call.position and not turn.run.parent_id:
-        return []
-    return list(not_as_asked(turn).filter(tool=call.tool, target=call.target).order_by("created_at", "position"))
-
-
 def _escalate_if_repeated(turn: Turn, call: Call, refused: list[Call]) -> bool:
     same = sum(
         codec.canonical(codec.loads(e.arguments)) == codec.canonical(codec.loads(call.arguments)) for e in refused
     )
-    if not is_too_often(same, len(refused)):
+    if not repeats.is_too_often(same, len(refused)):
         return False
     with _deciding_on(turn, call) as change:
         summary = f"{call.tool} is proposed again after {len(refused)} refusals."
-        latest = refused[-MOST_SAME_REFUSALS:]
+        latest = refused[-repeats.MOST_SAME_REFUSALS :]
         known = [
             *(f"{earlier.error}: {earlier.reason}" if earlier.error else "It ran narrowed." for earlier in latest),
             "Nobody has been asked this time.",

@@ -22,6 +22,7 @@ def start(change: Change, job: str, arguments: Arguments, budget: Budget, *, pos
         bounds=bounds,
         started_by_id=parent.started_by_id,
         on_behalf_of_id=parent.on_behalf_of_id,
+        barred=parent.barred,
         created_at=change.now,
         updated_at=change.now,
         due_at=change.now,

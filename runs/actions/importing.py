@@ -1,12 +1,40 @@
 """Storing what a run did on another install. Its events say that it was imported, and not that it happened here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from narrows import codec
 from narrows.codec import Json
 from runs.changes import Change
 from runs.models import Attempt, Batch, Call, Once, Step
 from runs.states import CallState, RunState
+
+
+def begin(change: Change, origin: str, barred: Iterable[int]) -> None:
+    change.run.origin, change.run.barred = origin, "".join(f"<{account}>" for account in barred)
+
+
+def supersede(change: Change) -> None:
+    """Makes room for another run of its lineage."""
+    change.run.origin = codec.digest(f"{change.run.origin}/{change.run.id}")
+    change.record("run.superseded")
+
+
+def hold_child(change: Change) -> None:
+    change.run.unconfirmed, change.run.due_at = True, None
+
+
+def confirm_child(change: Change, bounds: str) -> None:
+    change.run.unconfirmed, change.run.bounds = False, bounds
+    change.record("run.confirmed", bounds=codec.loads(bounds))
+    change.wake()
+
+
+def confirm_calls(change: Change, calls: Sequence[Call]) -> None:
+    positions = [call.position for call in calls]
+    change.run.calls.filter(position__range=(min(positions), max(positions))).update(unconfirmed=False)
+    for call in calls:
+        call.unconfirmed = False
+    change.record("calls.confirmed", calls=[str(call.id) for call in calls])
 
 
 def add_step(change: Change, step: Step, facts: Mapping[str, Json]) -> None:
@@ -23,7 +51,8 @@ def add_calls(change: Change, batches: Sequence[Batch], calls: Sequence[tuple[Ca
         batch_at |= dict.fromkeys(range(batch.first, batch.first + batch.size), batch)
     for call, attempt in calls:
         call.run, call.batch, call.created_at = change.run, batch_at.get(call.position), change.now
-        call.settled_at = None if call.state == CallState.WAITING else change.now
+        call.unconfirmed = call.state == CallState.WAITING
+        call.settled_at = None if call.unconfirmed else change.now
         if attempt:
             # They point at each other. Foreign keys are checked at the commit.
             attempt.call_id = call.id

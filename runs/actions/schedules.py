@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from audit.actions import Chain, changing_system
 from narrows import codec
@@ -10,8 +10,6 @@ from narrows.schedules import Timetable
 from principals.models import Account
 from runs.models import Run, Schedule, Slot
 from runs.states import SlotState
-
-INSTANT = timedelta(microseconds=1)
 
 
 def locked(job: str) -> Schedule:
@@ -27,10 +25,10 @@ def changing_schedule(job: str, actor: str) -> Iterator[tuple[Chain, Schedule]]:
 
 
 def define(chain: Chain, schedule: Schedule, terms: str) -> None:
-    """New terms count from now, or from a slot that was already due: a deploy across a slot must not lose it."""
-    since = min(chain.now, schedule.next_at - INSTANT) if schedule.next_at else chain.now
+    """New terms count from now. A slot that is already due stays due: a deploy across it must not lose it."""
     schedule.terms = terms
-    _aim(schedule, since)
+    if not (terms and schedule.next_at and schedule.next_at <= chain.now):
+        _aim(schedule, chain.now)
     chain.record("schedule.set" if terms else "schedule.removed", schedule.job_id, **codec.loads(terms or "{}"))
 
 

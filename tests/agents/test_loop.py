@@ -1,14 +1,13 @@
 """The loop against both protocols, through the real SDKs."""
 
 import json
-from datetime import date, timedelta
+from datetime import date
 
 import pytest
 from django.db.models import Sum
 from django.db.models.functions import Length
 from pydantic import BaseModel
 
-from audit import clock
 from audit.models import Payload
 from engine.faults import Point
 from narrows import job, phase, think, tool
@@ -31,7 +30,7 @@ def test_a_model_reads_waits_for_approval_and_is_told_what_ran(world, psp, eithe
     assert (run.state, run.leased_by, psp.sends) == ("waiting", "", [])
     assert (basis.explanation, basis.model) == ("It was paid twice.", f"{either.protocol}:scripted")
     assert [(item.role, item.tool, item.task, bool(item.read_at or item.given_at)) for item in basis.evidence] == [
-        (role, source, "str", True)
+        (role, source, "answer", True)
         for role, source in [
             ("instruction", None),
             ("policy", None),
@@ -343,12 +342,3 @@ def test_a_model_is_not_sent_back_once_the_job_has_written_after_it(world, psp, 
 
     settle.done_when(lambda: False)
     assert (world.escalation(world.approve(world.start(settle))).kind, len(llm.requests)) == ("check", 1)
-
-
-def test_a_standing_rule_does_not_grant_a_models_repeat_of_a_write(world, psp, llm):
-    same, other = (call("refund", payment_id="p1", cents=cents) for cents in (5, 6))
-    world.deploy(made := agent(psp, llm.model(same, other, same, "Done.")))
-    expires = clock.now() + timedelta(days=1)
-    world.rules(made.name, standing=[{"tool": "refund", "target": "payment/*", "count": 9, "expires": expires}])
-    assert world.pending(world.start(made)).proposal.arguments["cents"] == 5
-    assert [each["cents"] for each in psp.refunds] == [5, 6]

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.install import Install
 from tests.support.programs import until
-from tests.support.llms import call
+from tests.support.providers import call
 
 JOBS = Path(__file__).with_name("layers.py")
 

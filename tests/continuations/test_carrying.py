@@ -8,11 +8,14 @@ import pytest
 from django.db.models import Q
 
 from approvals.models import Grant, Request
+from approvals.queries import count_needing
 from audit import clock
 from engine.actions import importing, starting, steering
 from engine.faults import Point
 from narrows import Applied, Budget, Refused, Signal, batch, job, now, phase, sleep, step, think
 from narrows.problems import Conflict, Forbidden, Invalid, NotFound, TooLarge
+from principals.queries import rights_of
+from principals.roles import Role
 from runs.models import Call, Run
 from tests.agents.cast import agent, child, result
 from tests.continuations.travel import another_install, export, resealed, resume
@@ -77,7 +80,7 @@ def test_an_imported_write_keeps_its_once_name(world, half_done):
 
 
 def test_neither_the_importer_nor_the_starter_at_the_source_has_a_vote(world, half_done):
-    both_roles = world.account("lead", "owner", "operator")
+    both_roles = world.account("lead", Role.OWNER, Role.OPERATOR)
     run = resume(world, half_done, by=both_roles)
     for person in (both_roles, world.second):
         refusal(Forbidden, "own_run", world.vote, run, by=person)
@@ -141,8 +144,8 @@ def test_handing_over_cancels_the_source_and_can_be_fetched_again(world, psp):
 def test_a_copy_leaves_its_source_running_and_cannot_be_imported_beside_it(world, psp):
     data = export(world, run := world.start(refund_job(psp)))
     refusal(Conflict, "already_imported", resume, world, data)
-    by_way_of_a_third = resealed({**data, "run": {**data["run"], "id": "0" * 32}})
-    assert "is already waiting" in refusal(Conflict, "already_imported", resume, world, by_way_of_a_third)
+    by_way_of_a_third = resealed({**data, "source": {**data["source"], "hop": 1, "handed_over": True}})
+    refusal(Conflict, "already_imported", resume, world, by_way_of_a_third)
     assert world.approve(run).state == "verified"
     refusal(Conflict, "run_finished", export, world, run)
 
@@ -284,7 +287,85 @@ def test_a_child_stays_within_what_its_parent_allows_here_whatever_the_file_says
         data = export(world, world.start(root(refund)))
     world.deploy(root(refund.only(cents=100)))
     run = resume(world, data)
-    assert (world.escalation(child(run, "leaf")).kind, Request.objects.count()) == ("changed_code", 0)
+    assert "refund is limited by the job root" in child(run, "leaf").reason
+    assert (run.state, Request.objects.count()) == ("failed", 0)
+
+
+@pytest.mark.parametrize(
+    "offered", [lambda payment, refund: [refund.only(cents=100)], lambda payment, refund: [payment]]
+)
+def test_a_waiting_call_is_held_to_what_the_models_task_allows_here(world, psp, llm, offered):
+    model = llm.model(call("refund", payment_id="p1", cents=900), "I could not.")
+    with another_install():
+        data = export(world, world.start(agent(psp, model)))
+    world.deploy(agent(psp, model, tools=offered))
+    assert resume(world, data).state in ("unverified", "escalated")
+    assert Request.objects.count() == 0
+
+
+@pytest.mark.parametrize("here", ["other input", "limited"])
+def test_a_waiting_child_does_nothing_unless_its_parent_asks_for_it_here(world, psp, here):
+    _, refund = refund_tools(psp)
+
+    @job(tools=[refund])
+    def leaf(name: str) -> None:
+        refund(name, 5)
+
+    def root(listed, name):
+        return job(tools=[refund, listed], name="root")(lambda: leaf(name))
+
+    with another_install():
+        data = export(world, world.start(root(leaf, "p9")))
+    world.deploy(root(leaf.only(name="p1"), "p9") if here == "limited" else root(leaf, "p1"))
+    run = resume(world, data)
+    assert (world.escalation(run).kind, Request.objects.count()) == ("changed_code", 0)
+    world.deploy(root(leaf, "p9"))
+    assert world.pending(child(world.resolve(run, "retry"), "leaf")).summary == "Refund 5 cents of p9"
+
+
+def test_a_call_that_was_refused_too_often_goes_to_the_owner_again(world, psp, llm):
+    run = world.start(agent(psp, llm.model(*[call("refund", payment_id="p1", cents=5)] * 4)))
+    for _ in range(3):
+        world.approve(run, decision="deny", reason="No.")
+    run = resume(world, export(world, run, hand_over=True))
+    assert world.escalation(run).kind == "repeated"
+    assert world.resolve(run, "ask_again").waiting_for == "approval"
+
+
+def test_everyone_who_had_no_vote_at_the_source_has_none_after_any_number_of_moves(world, psp):
+    world.deploy(two_refunds(psp))
+    run = starting.start(world.operator, world.catalog, "both", {}, on_behalf_of="second").run
+    third = world.account("third", Role.OPERATOR)
+    for _ in range(2):
+        run = resume(world, export(world, run, hand_over=True))
+    for person in (world.operator, world.second):
+        refusal(Forbidden, "own_run", world.vote, run, by=person)
+        assert count_needing(rights_of(person), clock.now()) == 0
+    assert world.vote(run, by=third).state == "granted"
+
+
+def test_an_import_that_was_cancelled_before_it_sent_anything_does_not_lose_the_run(world, psp):
+    world.deploy(two_refunds(psp))
+    with another_install():
+        run = world.start(world.catalog["both"])
+        copy, handed_over = export(world, run), export(world, run, hand_over=True)
+    for data in (copy, handed_over):
+        steering.cancel(world.owner, resume(world, data).id)
+    assert resume(world, handed_over).waiting_for == "approval"
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_two_files_from_one_round_trip_make_one_run(world, psp, order):
+    files = [export(world, world.start(two_refunds(psp)), hand_over=True)]
+    with another_install():
+        files.append(export(world, world.approve(resume(world, files[0])), hand_over=True))
+    first = resume(world, files[order[0]])
+    refusal(Conflict, "already_imported", resume, world, files[order[1]])
+    steering.cancel(world.owner, first.id)
+    if order == (1, 0):
+        assert "older" in refusal(Conflict, "already_imported", resume, world, files[0])
+    world.approve(resume(world, files[1]))
+    assert sent(psp) == [("p1", 1000), ("p2", 1000)]
 
 
 def _set(data, path, value):
@@ -307,6 +388,8 @@ def _set(data, path, value):
         ("run.calls.1.position", 0, "each position from 0 once"),
         ("run.calls.1.tool", "delete_all", "delete_all, which it does not list"),
         ("run.calls.1.arguments", '{"cents": "all"}', "does not fit both"),
+        ("run.calls.1.arguments", "[1]", "must hold a JSON object"),
+        ("run.steps.0.at", "0001-01-01T00:00:00+14:00", "run.steps.0.at"),
         ("run.calls.1.grounds", '{"evidence": 3}', "evidence"),
         ("run.calls.0.error", "SystemExit", "no such error"),
         ("run.batches", [{"first": 1, "size": 2**30, "grounds": "{}"}], "batches must each cover"),

@@ -28,7 +28,7 @@ def test_over_the_api_a_second_import_answers_200_with_the_same_run(world, psp):
 def test_an_export_with_no_body_is_a_copy(world, psp):
     run = world.start(two_refunds(psp))
     answer = world.api(world.agent).post(f"/api/v1/runs/{run.id}/export", "", "application/json")
-    assert (answer.json()["handed_over"], world.state(run)) == (False, "waiting")
+    assert (answer.json()["source"]["handed_over"], world.state(run)) == (False, "waiting")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -119,7 +119,7 @@ def test_a_tree_is_written_with_its_children_nested_and_nothing_approved_and_rea
         data = export(world, run, hand_over=True, format="snaplogic")
     [outer] = data["continuation"]["resume_request"]
     [inner] = outer["continuation"]["resume_request"]
-    assert (data.keys(), data["end_reason"]) == ({"continuation", "end_reason"}, "approval_required")
+    assert (data.keys(), data["end_reason"]) == ({"continuation", "end_reason", "narrows"}, "approval_required")
     assert outer["continuation"]["processed"] == [{"id": inner["id"], "approved": False}]
     assert outer["continuation"]["messages"][-1]["tool_calls"] == [inner]
 
@@ -133,3 +133,22 @@ def test_a_run_is_not_handed_over_in_a_format_that_would_lose_one_of_its_writes(
     in_code = world.approve(world.start(agent(psp, llm.model(call("run_python", code=program)), code=True)))
     for run, words in ((in_code, "do not tell of"), (world.start(refund_job(psp)), "not waiting on a model's")):
         assert words in refusal(Invalid, "format_does_not_fit", export, world, run, hand_over=True, format="snaplogic")
+
+
+def test_a_job_with_two_tasks_is_not_written_since_reading_gives_it_to_the_first(world, psp, llm):
+    _, refund = refund_tools(psp)
+    model = llm.model("It is due.", call("refund", payment_id="p1", cents=1))
+
+    @job(tools=[refund])
+    def two_tasks() -> str:
+        return think(str, think(str, "Triage.", models=[model]), models=[model], tools=[refund])
+
+    run = world.start(two_tasks)
+    assert "more than one task" in refusal(Invalid, "format_does_not_fit", export, world, run, format="snaplogic")
+
+
+def test_a_run_is_not_imported_beside_itself_in_the_other_format(world, psp, llm):
+    run = world.start(agent(psp, llm.model(call("refund", payment_id="p1", cents=1))))
+    refusal(Conflict, "already_imported", resume, world, export(world, run, format="snaplogic"), job="settle")
+    resume(world, export(world, run, hand_over=True))
+    refusal(Conflict, "already_imported", resume, world, export(world, run, format="snaplogic"), job="settle")

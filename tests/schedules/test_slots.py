@@ -107,11 +107,12 @@ def test_a_paused_schedule_starts_nothing_across_a_deploy_and_makes_up_for_nothi
     assert slots() == [("06 07:00", "started")]
 
 
-def test_a_deploy_across_a_slot_neither_loses_nor_doubles_it(world, nightly):
+@pytest.mark.parametrize("expression", ["0 6 * * *", "0 4 * * *"])
+def test_a_deploy_across_a_slot_neither_loses_nor_doubles_it(world, nightly, expression):
     deployed(world, nightly())
     world.skip(timedelta(minutes=61))
     for overlap in (True, False):
-        deployed(world, nightly(overlap=overlap))
+        deployed(world, nightly(expression, overlap=overlap))
         look(world)
     assert slots() == [("04 06:00", "started")]
 

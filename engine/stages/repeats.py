@@ -1,0 +1,36 @@
+"""Calls that ask again for what their tree has been refused, or has already been given."""
+
+from django.db.models import F, Q, QuerySet
+
+from approvals.proposal import Proposal
+from engine.turn import Turn
+from runs.models import Call, Step
+from runs.states import CallState, StepKind
+
+MOST_SAME_REFUSALS = 3
+MOST_REFUSALS_A_TARGET = 10
+
+
+def is_too_often(same: int, same_target: int) -> bool:
+    """Whether a call that has been refused so many times must go to the owner before anyone is asked again."""
+    return same >= MOST_SAME_REFUSALS or same_target >= MOST_REFUSALS_A_TARGET
+
+
+def not_as_asked(turn: Turn) -> QuerySet[Call]:
+    """The calls that were refused or narrowed. In the whole tree, so that a new child is no way around a no."""
+    narrowed = Q(state=CallState.APPLIED) & ~Q(applied_attempt__arguments=F("arguments"))
+    return Call.objects.filter(Q(state=CallState.REFUSED) | narrowed, run__root=turn.run.root_id)
+
+
+def overruled(turn: Turn, call: Call) -> list[Call]:
+    if not call.position and not turn.run.parent_id:
+        return []
+    return list(not_as_asked(turn).filter(tool=call.tool, target=call.target).order_by("created_at", "position"))
+
+
+def is_by_a_model(turn: Turn, call: Call, proposal: Proposal) -> bool:
+    """A model that has lost track asks for the same write again, itself or through a child."""
+    if not proposal.basis.model and not Step.objects.filter(run__in=turn.line[:-1], kind=StepKind.CONTEXT).exists():
+        return False
+    same = Call.objects.filter(run__root=turn.run.root_id, tool=call.tool, target=call.target, arguments=call.arguments)
+    return same.exclude(pk=call.pk).exclude(state=CallState.NOT_APPLIED).exists()
