@@ -98,6 +98,10 @@ def _history_can_be_flushed(request):
 @pytest.fixture
 def world(db, monkeypatch):
     """Ask for `transactional_db` as well if other threads must see the test's rows."""
+    if PRODUCTION and connection.in_atomic_block:
+        # This transaction is the test's own, and lies idle through anything slow, such as importing a provider's SDK.
+        with connection.cursor() as cursor:
+            cursor.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
     with closing(World()) as made:
         monkeypatch.setattr(startup, "catalog", lambda: made.catalog)
         yield made

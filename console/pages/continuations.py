@@ -37,8 +37,7 @@ def export_page(visit: Visit, run_id: UUID) -> HttpResponse:
 
 @page(posts=True)
 def import_page(visit: Visit, name: str) -> HttpResponse:
-    queries.visible_job(visit.rights, name)
-    job, problem = importing.owned(visit.account, startup.catalog(), name), None
+    job, problem = importing.owned(visit.rights, startup.catalog(), name), None
     form = fields.filled(fields.of_parameters(job.parameters), visit.posted)
     if visit.posted is not None:
         try:

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models.functions import Lower
 
 from audit import control
-from engine.actions.starting import Started, startable, validate_input
+from engine.actions.starting import Started, validate_input
 from engine.agent import conversation
 from engine.catalog import AnyJob, Catalog
 from engine.continuations import arrivals, reading, snaplogic, unpacking
@@ -17,10 +17,10 @@ from engine.continuations.document import Continuation, Source
 from engine.nudging import nudge
 from narrows import codec
 from narrows.codec import Arguments, Json
-from narrows.problems import Conflict, Forbidden, Invalid
+from narrows.problems import Conflict, Forbidden, Invalid, NotFound
 from principals.models import Account
 from principals.queries import rights_of
-from principals.roles import Right
+from principals.roles import Right, Rights
 from runs.actions import importing, lifecycle
 from runs.changes import Change, changing
 from runs.models import Attempt, Run
@@ -65,12 +65,13 @@ def import_run(
     return Started(run, True)
 
 
-def owned(account: Account, catalog: Catalog, name: str) -> AnyJob:
+def owned(rights: Rights, catalog: Catalog, name: str) -> AnyJob:
     """A file can say anything of what a run has read and done, so an owner answers for it."""
-    job = startable(account, catalog, name)
-    if not rights_of(account).may(Right.RESOLVE, name):
-        raise Forbidden("no_right", f"Importing takes the owner role on {name}, which {account.username} lacks.")
-    return job
+    if name not in catalog or not (rights.may(Right.SEE, name) or rights.may(Right.START, name)):
+        raise NotFound("no_such_job", "Its job is not on this server, or you may not see it.")
+    if not rights.may(Right.RESOLVE, name):
+        raise Forbidden("no_right", f"Importing takes the owner role on {name}, which {rights.name} lacks.")
+    return catalog[name]
 
 
 def _ours(
@@ -82,7 +83,7 @@ def _ours(
         raise Invalid("invalid_continuation", detail, field="job")
     if run.has_ended:
         raise Invalid("invalid_continuation", f"Its run is {run.state}, so there is nothing to resume.")
-    found = owned(account, catalog, run.job)
+    found = owned(rights_of(account), catalog, run.job)
     so_far = [
         [str(each.id), [step.state for step in each.steps], [call.state for call in each.calls], len(each.signals)]
         for each in run.tree()
@@ -97,7 +98,7 @@ def _theirs(
     if not job:
         detail = "A SnapLogic continuation does not name its job. Give the job whose model goes on with it."
         raise Invalid("invalid_continuation", detail, field="job")
-    found = owned(account, catalog, job)
+    found = owned(rights_of(account), catalog, job)
     arguments, said = validate_input(found, given or {}), _digest(read.continuation.model_dump(mode="json"))
     with reading.explaining():
         fill = partial(conversation.seed, entries=snaplogic.entries(read.continuation, found))
