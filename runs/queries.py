@@ -197,9 +197,9 @@ def event_facts(run_id: UUID, kind: str, subject: str) -> dict[str, Any]:
     return codec.loads(found[0].text) if found and found[0].text else {}
 
 
-def signal_senders(run: Run) -> list[tuple[str, str]]:
-    """Each actor that has sent a signal to the run or to one above it, with the signal's name."""
-    sent = Event.objects.filter(chain__in=[str(each.id) for each in (*ancestors(run), run)], kind="signal.sent")
+def signal_senders(runs: Collection[Run]) -> list[tuple[str, str]]:
+    """Each actor that has sent one of the runs a signal, with the signal's name."""
+    sent = Event.objects.filter(chain__in=[str(run.id) for run in runs], kind="signal.sent")
     return list(sent.order_by("actor").values_list("actor", "subject").distinct())
 
 

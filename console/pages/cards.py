@@ -19,10 +19,11 @@ def watched(visit: Visit, request: Request, tally: Tally) -> list[object]:
 
 def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str, object]:
     earlier, limit = queries.forerunner(request), ballots.Validity.of(request)
+    above = ancestors(request.run)
     return {
         "card": request,
         "run": request.run,
-        "ancestors": ancestors(request.run),
+        "ancestors": above,
         "arrival": arrivals.of(request.run),
         "proposal": request.proposal,
         "state": request.state_at(visit.now),
@@ -32,7 +33,7 @@ def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str
         "seat": seat,
         "earlier": earlier,
         "earlier_approvals": seats.tally(earlier.batch or earlier).approvals if earlier else [],
-        "senders": signal_senders(request.run),
+        "senders": signal_senders([*above, request.run]),
         "escalations": list(queries.open_escalations(request.run_id)[:3]),
         "is_own": request.run.was_begun_by(visit.account.pk),
         "may_revoke": visit.rights.may(Right.STEER, request.run.root_job_id),

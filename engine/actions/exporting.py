@@ -34,9 +34,12 @@ def export(account: Account, run_id: UUID, *, hand_over: bool = False, format: F
         if change.run.is_final:
             if not arrivals.has_left(change.run):
                 raise Conflict("run_finished", f"The run is {change.run.state}, so there is nothing to resume.")
-            return _in(format, reading.ours(arrivals.as_handed_over(change.run)))
+            sealed = arrivals.as_handed_over(change.run)
+            continuation = reading.ours(sealed)
+            return sealed if format is Format.NARROWS else _as_snaplogic(continuation)
         continuation = packing.pack(change, handed_over=hand_over)
-        sealed, written = continuation.sealed(), _in(format, continuation)
+        sealed = continuation.sealed()
+        written = sealed if format is Format.NARROWS else _as_snaplogic(continuation)
         with inputs.within_limits("continuation"):
             limits.enforce("continuation_bytes", len(as_file(written)), "The size of the continuation")
         if hand_over:
@@ -52,9 +55,9 @@ def as_file(written: Arguments) -> bytes:
     return f"{codec.dumps(written)}\n".encode()
 
 
-def _in(format: Format, continuation: Continuation) -> Arguments:
+def _as_snaplogic(continuation: Continuation) -> Arguments:
     try:
-        return continuation.sealed() if format is Format.NARROWS else snaplogic.written(continuation)
+        return snaplogic.written(continuation)
     except ValueError as error:
         detail = f"SnapLogic's format cannot hold this run: {error}. Narrows' own can."
         raise Invalid("format_does_not_fit", detail, field="format") from None

@@ -6,7 +6,7 @@ from audit.queries import events
 from engine.continuations.document import Source
 from narrows import codec
 from runs.models import Run
-from runs.queries import whole_event
+from runs.queries import event_facts, whole_event
 
 IMPORTED, HANDED_OVER = "run.imported", "run.handed_over"
 
@@ -33,6 +33,5 @@ def has_left(run: Run) -> bool:
 
 
 def as_handed_over(run: Run) -> codec.Arguments:
-    number = events(run.id).get(kind=HANDED_OVER).number
-    sealed: codec.Arguments = codec.loads(whole_event(run.id, number).text or "")["continuation"]
+    sealed: codec.Arguments = event_facts(run.id, HANDED_OVER, "")["continuation"]
     return sealed
