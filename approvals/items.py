@@ -160,7 +160,7 @@ def coverage(run_id: UUID) -> Coverage | None:
     )
     if not counted.pop("batched") and not reported:
         return None
-    return Coverage(report.get("in_scope"), report.get("investigated"), report.get("unresolved", {}), **counted)
+    return Coverage(report.get("in_scope"), report.get("investigated"), report.get("left", {}), **counted)
 
 
 def unapplied(run_id: UUID, most: int) -> list[tuple[str, str, int]]:

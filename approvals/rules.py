@@ -149,7 +149,7 @@ class StandingRule(_Matcher, frozen=True):
     @property
     def key(self) -> str:
         """What its use is counted under, in every version that keeps it as it is, whatever fields rules gain."""
-        return codec.digest(codec.canonical(self.model_dump(mode="json", exclude_defaults=True)))
+        return codec.digest_of(self.model_dump(mode="json", exclude_defaults=True))
 
     def matches(self, subject: Subject) -> bool:
         """One that cannot be judged grants nothing, and people are asked."""

@@ -28,9 +28,20 @@ def page(rows: QuerySet[Row], limit: int, cursor: str | None, by: str = "created
     return found[:limit], base64.urlsafe_b64encode(following.encode()).decode()
 
 
+def number(cursor: str) -> int | None:
+    """The cursor of a list whose rows are numbered."""
+    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+        raise _not_ours()
+    return int(cursor) if cursor else None
+
+
+def _not_ours() -> Invalid:
+    return Invalid("invalid_cursor", "The cursor must be the `next` of an earlier page.", field="cursor")
+
+
 def _read(cursor: str) -> tuple[datetime, UUID]:
     try:
         at, last = base64.urlsafe_b64decode(cursor).decode().split(" ")
         return datetime.strptime(at, "%Y%m%dT%H%M%S.%fZ").replace(tzinfo=UTC), UUID(last)
     except ValueError:
-        raise Invalid("invalid_cursor", "The cursor must be the `next` of an earlier page.", field="cursor") from None
+        raise _not_ours() from None

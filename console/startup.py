@@ -70,12 +70,12 @@ def catalog() -> "Catalog":
     """The jobs that this process was given."""
     from django.conf import settings
 
-    from approvals import invariants
+    from approvals import config_file
     from engine.loading import load
     from narrows import concealing
 
-    # Read now, so that a mistake in them stops the process before it takes any work.
-    invariants.in_force()
+    # Read now, so that a mistake in it stops the process before it takes any work.
+    config_file.current()
     loaded = load(settings.NARROWS_JOBS, settings.NARROWS_CONFIG)
     concealing.learn(os.environ)  # Again, since a jobs file may have read a .env file.
     return loaded

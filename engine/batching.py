@@ -17,8 +17,8 @@ from audit import clock
 from engine import gateway
 from engine.remit import Remit
 from engine.stages import asking, grounding, repeats
+from engine.stint import Stint
 from engine.stops import Overrun, Suspend, Woken, merged
-from engine.turn import Turn
 from narrows import Failed, Prepared, limits
 from narrows.calls import Grounds
 from runs import budgets, lookups, queries
@@ -35,39 +35,39 @@ _LOOK_FOR_TARGETS_EVERY = timedelta(seconds=10)
 
 
 def write(
-    turn: Turn, remit: Remit, items: Sequence[Prepared[Any]], grounds: Grounds, position: int, phase: str
+    stint: Stint, remit: Remit, items: Sequence[Prepared[Any]], grounds: Grounds, position: int, phase: str
 ) -> None:
     """Stores every call in one commit, and drives them."""
-    record = grounding.Record(turn.run.id, remit)
-    batch, admitted, size = Batch(run_id=turn.run.id, first=position, size=len(items)), [], 0
+    record = grounding.Record(stint.run.id, remit)
+    batch, admitted, size = Batch(run_id=stint.run.id, first=position, size=len(items)), [], 0
     try:
         batch.grounds = record.resolve(grounds).text()
         for offset, item in enumerate(items):
-            call, failure = gateway.admit(turn, record, item, position + offset, phase, in_batch=True)
+            call, failure = gateway.admit(stint, record, item, position + offset, phase, in_batch=True)
             admitted.append((call, failure))
             size += len(call.arguments) + len(call.grounds)
             limits.enforce("batch_characters", size, "The size of a batch's arguments and evidence")
     except (Failed, limits.LimitExceeded) as error:
         raise Overrun(f"A batch cannot be proposed. {error}") from None
-    repeated = _refused_before(turn, [call for call, _ in admitted])
+    repeated = _refused_before(stint, [call for call, _ in admitted])
     while batch.pk is None:
-        with suppress(Woken), turn.deciding() as change:
-            turn.require_running()
-            turn.afford(budgets.times(budgets.CALL, len(items)))
+        with suppress(Woken), stint.deciding() as change:
+            stint.require_running()
+            stint.afford(budgets.times(budgets.CALL, len(items)))
             calls.propose_all(change, batch, admitted)
             if repeated:
                 summary = f"A batch proposes again {repeated:,} writes that were refused several times."
                 escalations.open_escalation(
                     change, EscalationKind.REPEATED, summary, ["Nobody has been asked this time."]
                 )
-    drive(turn, batch)
+    drive(stint, batch)
 
 
-def drive(turn: Turn, batch: Batch) -> None:
+def drive(stint: Stint, batch: Batch) -> None:
     """Returns once every item is settled, and suspends the run until then."""
     while True:
         with suppress(Woken):
-            return _Round(turn, batch).run()
+            return _Round(stint, batch).run()
 
 
 def unfinished(run: Run) -> list[Batch]:
@@ -76,61 +76,61 @@ def unfinished(run: Run) -> list[Batch]:
     return list(run.batches.filter(Q(pk__in=open_calls.values("batch")) | Q(pk__in=asked_about)))
 
 
-def halt_for_owner(turn: Turn) -> None:
+def halt_for_owner(stint: Stint) -> None:
     """A question about one item lets the others go on. It stops the run once they can go no further."""
-    turn.require_running()
-    if open_questions(turn.run.id):
-        with turn.deciding() as change:
+    stint.require_running()
+    if open_questions(stint.run.id):
+        with stint.deciding() as change:
             escalations.halt(change)
         raise Suspend
 
 
 class _Round:
-    def __init__(self, turn: Turn, batch: Batch) -> None:
-        self._turn, self._batch = turn, batch
-        self._open = queries.open_calls(turn.run.id).filter(batch=batch)
+    def __init__(self, stint: Stint, batch: Batch) -> None:
+        self._stint, self._batch = stint, batch
+        self._open = queries.open_calls(stint.run.id).filter(batch=batch)
         self._stops: list[Stop] = []
 
     def run(self) -> None:
-        turn, wakes = self._turn, self._turn.lease.wakes
+        stint, wakes = self._stint, self._stint.lease.wakes
         self._tend_requests()
         self._drive_items()
-        if turn.running:
-            turn.require_running()
+        if stint.running:
+            stint.require_running()
             self._seal()
         # A run that is paused, escalated or cancelled keeps its timers: its items in flight must still be settled.
         if stops := self._stops + self._tend_requests():
-            raise Suspend(merged(stops, turn.site.lease, running=turn.running))
-        turn.require_unwoken_since(wakes)
-        halt_for_owner(turn)
+            raise Suspend(merged(stops, stint.site.lease, running=stint.running))
+        stint.require_unwoken_since(wakes)
+        halt_for_owner(stint)
         if self._open.exists():
             raise Woken
 
     def _tend_requests(self) -> list[Stop]:
-        turn, stops = self._turn, []
-        for request in turn.run.requests.filter(call=None, state__in=LIVE).select_related("grant"):
+        stint, stops = self._stint, []
+        for request in stint.run.requests.filter(call=None, state__in=LIVE).select_related("grant"):
             if not requests.live_items(request).exists():
-                with turn.deciding() as change:
+                with stint.deciding() as change:
                     batches.conclude(change, request)
-            elif turn.running and (stop := asking.tend(turn, request)).waiting_for:
+            elif stint.running and (stop := asking.tend(stint, request)).waiting_for:
                 stops.append(stop)
         return stops
 
     def _drive_items(self) -> None:
-        turn, held_tools = self._turn, set()
+        stint, held_tools = self._stint, set()
         workable = self._open.exclude(requests__state=RequestState.PENDING).exclude(pk__in=self._asked_about())
         in_doubt = self._count_in_doubt()
         # Those in flight come first: settling them is what makes room for the rest.
         rows = sorted(workable.values_list("id", "state", "tool"), key=lambda row: row[1] == CallState.WAITING)
-        granted = set(turn.run.requests.filter(state=RequestState.GRANTED).values_list("call", flat=True))
+        granted = set(stint.run.requests.filter(state=RequestState.GRANTED).values_list("call", flat=True))
         for call_id, state, tool in rows:
             held = tool in held_tools and call_id in granted
-            stopping = not turn.running or turn.site.closing.is_set()
+            stopping = not stint.running or stint.site.closing.is_set()
             if state == CallState.WAITING and (stopping or in_doubt >= MOST_IN_DOUBT or held):
                 continue
             call = lookups.call(call_id)[0]
             try:
-                call = gateway.drive(turn, call)
+                call = gateway.drive(stint, call)
             except Suspend as suspend:
                 self._note(suspend.stop)
                 if suspend.stop.waiting_for in _HOLDS_EVERY_ITEM:
@@ -154,19 +154,19 @@ class _Round:
         still_drafting = retrying.exclude(requests__state__in=LIVE)
         if batches.drafts(self._batch).exists() and not still_drafting.exists():
             gathered = batches.gather(self._batch)
-            with self._turn.deciding() as change:
+            with self._stint.deciding() as change:
                 batches.seal(change, self._batch, gathered)
 
     def _asked_about(self) -> QuerySet[Any, Any]:
-        return open_escalations(self._turn.run.id).filter(call__isnull=False).values("call")
+        return open_escalations(self._stint.run.id).filter(call__isnull=False).values("call")
 
     def _count_in_doubt(self) -> int:
         unknown = queries.calls_in_flight().filter(batch=self._batch, state=CallState.UNKNOWN).values_list("id")
         return len({*unknown, *self._asked_about().values_list("call")})
 
 
-def _refused_before(turn: Turn, proposed: list[Call]) -> int:
+def _refused_before(stint: Stint, proposed: list[Call]) -> int:
     refused = defaultdict(list)
-    for call in repeats.not_as_asked(turn).only("tool", "target", "given_digest", "arguments"):
+    for call in repeats.not_as_asked(stint).only("tool", "target", "given_digest", "arguments"):
         refused[call.tool, call.target].append(call)
     return sum(repeats.is_too_often(call, refused[call.tool, call.target]) for call in proposed)

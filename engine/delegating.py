@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from engine import failures
 from engine.agent import conversation
 from engine.agent.entries import Entry
 from engine.catalog import AnyJob
 from engine.nudging import nudge
 from engine.remit import Remit
-from engine.stages.reading import public_name
+from engine.stint import Stint
 from engine.stops import Suspend, Woken
-from engine.turn import Turn
 from narrows import Failed, NarrowsError, NotAllowed, PreparedJob, codec, errors, limits
 from narrows.codec import Arguments
 from runs import budgets, queries
@@ -37,25 +37,24 @@ class Admitted:
     entries: Sequence[Entry]
 
 
-def admit(turn: Turn, remit: Remit, prepared: PreparedJob[Any]) -> Admitted | NarrowsError:
+def admit(stint: Stint, remit: Remit, prepared: PreparedJob[Any]) -> Admitted | NarrowsError:
     try:
         arguments = prepared.job.parameters.normalise(prepared.given, stored=prepared.as_data)
         remit.require(prepared.job, arguments)
-        limits.enforce("delegation_depth", turn.run.depth + 1, f"The depth of {prepared.job.name}")
+        limits.enforce("delegation_depth", stint.run.depth + 1, f"The depth of {prepared.job.name}")
     except Failed as failure:
-        error: NarrowsError = getattr(errors, public_name(failure))(failure.reason)
-        return error
+        return failures.public_class(failure)(failure.reason)
     except limits.LimitExceeded as excess:
         return NotAllowed(str(excess))
     return Admitted(prepared.job, arguments, prepared.entries if isinstance(prepared, Continued) else ())
 
 
-def start(turn: Turn, remit: Remit, admitted: Sequence[Admitted], position: int) -> Suspend:
+def start(stint: Stint, remit: Remit, admitted: Sequence[Admitted], position: int) -> Suspend:
     """All in one commit."""
     while True:
-        with suppress(Woken), turn.deciding() as change:
-            turn.require_running()
-            turn.afford({**budgets.times(budgets.CALL, len(admitted)), Measure.DEPTH: turn.run.depth + 1})
+        with suppress(Woken), stint.deciding() as change:
+            stint.require_running()
+            stint.afford({**budgets.times(budgets.CALL, len(admitted)), Measure.DEPTH: stint.run.depth + 1})
             for place, child in enumerate(admitted, position):
                 name, budget = child.job.name, child.job.budget
                 started = children.start(change, name, child.arguments, budget, position=place, bounds=remit.text())
@@ -65,10 +64,10 @@ def start(turn: Turn, remit: Remit, admitted: Sequence[Admitted], position: int)
             return _waiting()
 
 
-def confirm(turn: Turn, remit: Remit, imported: Sequence[Run]) -> Suspend:
+def confirm(stint: Stint, remit: Remit, imported: Sequence[Run]) -> Suspend:
     """The job has now asked for these children here. They get its bounds, whatever the file said."""
-    with turn.changing() as change:
-        turn.require_running()
+    with stint.changing() as change:
+        stint.require_running()
         for child in imported:
             if child.unconfirmed:
                 importing.confirm_child(change.of(child.id), remit.text())
@@ -76,8 +75,8 @@ def confirm(turn: Turn, remit: Remit, imported: Sequence[Run]) -> Suspend:
     return _waiting()
 
 
-def wait_for_children(turn: Turn) -> None:
-    if queries.has_unsettled_children(turn.run):
+def wait_for_children(stint: Stint) -> None:
+    if queries.has_unsettled_children(stint.run):
         raise _waiting()
 
 

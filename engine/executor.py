@@ -1,4 +1,4 @@
-"""A turn from start to end: finish the open writes, replay the job, verify it, and park when it must wait."""
+"""A stint from start to end: finish the open writes, replay the job, verify it, and park when it must wait."""
 
 import logging
 import traceback
@@ -9,15 +9,15 @@ from approvals.notices import outbox
 from approvals.queries import open_escalations
 from approvals.states import EscalationKind
 from audit.queries import events
-from engine import batching, bodies, delegating, gateway, hosting, pooling
+from engine import batching, bodies, delegating, failures, gateway, hosting, pooling
 from engine.catalog import AnyJob, job_need
 from engine.nudging import nudge
 from engine.outline import Outline
 from engine.replay import Replay
-from engine.stages import reading, reading_back, recovering, verifying
+from engine.stages import reading_back, recovering, verifying
+from engine.stint import Stint
 from engine.stops import Overrun, Stopping, Suspend, Woken, merged
-from engine.turn import Turn
-from narrows import Failed, NarrowsError, Refused, Toolset, codec, errors, runtime
+from narrows import Failed, NarrowsError, Refused, Toolset, codec, runtime
 from narrows.codec import Json
 from runs import budgets, lookups, queries
 from runs.actions import calls, leases, lifecycle
@@ -31,89 +31,89 @@ log = logging.getLogger(__name__)
 MOST_LOST_LEASES = 3
 
 
-def take_turn(turn: Turn, most_lost_leases: int = MOST_LOST_LEASES) -> None:
+def take_turn(stint: Stint, most_lost_leases: int = MOST_LOST_LEASES) -> None:
     """Returns once the lease is given up. Raises Interrupted, or a database error, if it could not be."""
     replay = None
     while True:
-        this = _Pass(turn, replay)
+        this = _Pass(stint, replay)
         try:
             this.run(most_lost_leases)
         except Woken:
             replay = this.replay
             continue
-        if turn.run.is_final and turn.run.parent_id:
-            nudge(turn.run.parent_id)
+        if stint.run.is_final and stint.run.parent_id:
+            nudge(stint.run.parent_id)
         return
 
 
 class _Pass:
-    def __init__(self, turn: Turn, replay: Replay | None) -> None:
-        self._turn, self._wakes, self._outline = turn, turn.lease.wakes, Outline.of(turn.run.id)
+    def __init__(self, stint: Stint, replay: Replay | None) -> None:
+        self._stint, self._wakes, self._outline = stint, stint.lease.wakes, Outline.of(stint.run.id)
         self.replay = replay
-        """The turn's latest, which says where the job stopped."""
+        """The stint's latest, which says where the job stopped."""
 
     def run(self, most_lost_leases: int) -> None:
-        turn = self._turn
+        stint = self._stint
         try:
-            if turn.run.lost_leases >= most_lost_leases:
-                _give_up(turn)
-            if turn.run.unconfirmed:
+            if stint.run.lost_leases >= most_lost_leases:
+                _give_up(stint)
+            if stint.run.unconfirmed:
                 raise Suspend(Stop(Wait.PARENT, "It was imported, and its parent has not reached it yet."))
             stops = self._drive_open_calls()
-            if turn.only_writes and not stops:
+            if stint.only_writes and not stops:
                 raise Suspend
-            if turn.run.extent:
-                hosting.take_calls(turn, stops)
+            if stint.run.extent:
+                hosting.take_calls(stint, stops)
             elif stops:
-                raise Suspend(merged(stops, turn.site.lease, running=turn.running))
-            turn.require_running()
+                raise Suspend(merged(stops, stint.site.lease, running=stint.running))
+            stint.require_running()
             if self._outline.has_batches or self._outline.has_escalations:
-                batching.halt_for_owner(turn)
-            delegating.wait_for_children(turn)
+                batching.halt_for_owner(stint)
+            delegating.wait_for_children(stint)
             self._run_job()
         except Suspend as suspend:
             self._park(suspend.stop)
 
     def _drive_open_calls(self) -> list[Stop]:
         """Before the replay, so that no job code runs between a grant and its effect."""
-        turn, stops = self._turn, []
-        works: list[Call | Batch] = [*lookups.open_single_calls(turn.run.id)] if self._outline.calls else []
+        stint, stops = self._stint, []
+        works: list[Call | Batch] = [*lookups.open_single_calls(stint.run.id)] if self._outline.calls else []
         if self._outline.has_batches:
-            works += batching.unfinished(turn.run)
+            works += batching.unfinished(stint.run)
         for work in works:
             try:
                 if isinstance(work, Call):
-                    gateway.drive(turn, work)
+                    gateway.drive(stint, work)
                 else:
-                    batching.drive(turn, work)
+                    batching.drive(stint, work)
             except Suspend as suspend:
                 stops.append(suspend.stop)
         return stops
 
     def _run_job(self) -> None:
-        turn, job = self._turn, self._turn.job
+        stint, job = self._stint, self._stint.job
         if job is None:
-            name = turn.run.job_id
-            turn.leave_for_another(
-                job_need(name, is_toolset=bool(turn.run.extent)), f"Waiting for a worker that has the job {name}."
+            name = stint.run.job_id
+            stint.leave_for_another(
+                job_need(name, is_toolset=bool(stint.run.extent)), f"Waiting for a worker that has the job {name}."
             )
-            raise _changed_code(turn, f"No worker has the job {name}.")
+            raise _changed_code(stint, f"No worker has the job {name}.")
         stored = codec.loads(self._outline.input)
         try:
             arguments = job.parameters.normalise(stored, stored=True)
             values = job.parameters.decode(arguments)
         except Failed as error:
-            raise _changed_code(turn, f"The run's input no longer fits the job. {error.reason}") from None
+            raise _changed_code(stint, f"The run's input no longer fits the job. {error.reason}") from None
         if isinstance(job, Toolset):
-            if not hosting.conclude(turn, job):
+            if not hosting.conclude(stint, job):
                 return
-        elif turn.run.returned_at is None and not self._replay_job(job, values):
+        elif stint.run.returned_at is None and not self._replay_job(job, values):
             return
         if job.check:
             # Decoded afresh: the job may have changed the objects that it was given.
-            verifying.verify(turn, job, job.check, job.parameters.decode(arguments))
+            verifying.verify(stint, job, job.check, job.parameters.decode(arguments))
         elif job.accepted_by:
-            with turn.deciding() as change:
+            with stint.deciding() as change:
                 if change.run.acceptor != job.accepted_by:
                     lifecycle.ask_acceptance(change, job.accepted_by)
                     outbox.post(change)
@@ -123,7 +123,7 @@ class _Pass:
 
     def _replay_job(self, job: AnyJob, values: dict[str, object]) -> bool:
         """Whether the job returned and has still to be verified or accepted."""
-        replay = self.replay = Replay(self._turn, job, self._outline)
+        replay = self.replay = Replay(self._stint, job, self._outline)
         try:
             error, result = _call(job, replay, values)
             replay.end(f"raised {codec.describe(error)}" if error else "returned")
@@ -132,7 +132,7 @@ class _Pass:
             return False
         if isinstance(error, Refused):
             reason = f"{type(error).__name__}: {codec.message_of(error)}"
-            self._finish(RunState.DECLINED, reason, getattr(errors, reading.public_name(error)))
+            self._finish(RunState.DECLINED, reason, failures.public_class(error))
         elif error:
             reason = codec.message_of(error) if isinstance(error, Failed) else codec.describe(error)
             self._finish(RunState.FAILED, reason, Failed, trace=_trace(error))
@@ -144,25 +144,25 @@ class _Pass:
                     lifecycle.finish(change, RunState.UNVERIFIED, _NO_CHECK)
                     leases.release_finished(change)
 
-            self._turn.commit(store, deciding=True)
+            self._stint.commit(store, deciding=True)
             self.replay = None
         return error is None and job.done_means is not None
 
     def _finish(self, state: RunState, reason: str, raises: type[NarrowsError] | None = None, **facts: Json) -> None:
-        with self._turn.deciding() as change:
+        with self._stint.deciding() as change:
             lifecycle.finish(change, state, reason, raises, **facts)
             leases.release_finished(change)
 
     def _park(self, stop: Stop) -> None:
-        turn, replay = self._turn, self.replay
-        turn.require_unwoken_since(self._wakes)
+        stint, replay = self._stint, self.replay
+        stint.require_unwoken_since(self._wakes)
         phase, remaining = (replay.phase_label, replay.remaining_work) if replay else (None, "")
         if stop.wants is None:
-            return turn.commit(lambda change: leases.park(change, stop, phase, remaining), deciding=True)
-        with turn.deciding() as change:
-            if turn.running and (short := budgets.shortfall(change.line, stop.wants)):
+            return stint.commit(lambda change: leases.park(change, stop, phase, remaining), deciding=True)
+        with stint.deciding() as change:
+            if stint.running and (short := budgets.shortfall(change.line, stop.wants)):
                 pause_for_budget(change, short)
-            elif turn.running:
+            elif stint.running:
                 stop = Stop()
             return leases.park(change, stop, phase, remaining)
 
@@ -192,30 +192,30 @@ def _trace(error: BaseException) -> Json:
     return frames[-10:]
 
 
-def _changed_code(turn: Turn, why: str) -> Suspend:
-    with turn.deciding() as change:
+def _changed_code(stint: Stint, why: str) -> Suspend:
+    with stint.deciding() as change:
         summary = "This run cannot go on with the code that is deployed."
         escalations.open_escalation(change, EscalationKind.CHANGED_CODE, summary, [why])
     return Suspend()
 
 
-def _give_up(turn: Turn) -> None:
+def _give_up(stint: Stint) -> None:
     """Runs none of the user's code, since any of it may be what kills the worker."""
-    lost = turn.run.lost_leases
-    losses = events(turn.run.id).filter(kind="lease.lost").reverse()[:lost]
+    lost = stint.run.lost_leases
+    losses = events(stint.run.id).filter(kind="lease.lost").reverse()[:lost]
     why = f"It lost these workers in a row, with no progress: {', '.join(event.subject for event in losses)}."
-    with turn.deciding() as change:
+    with stint.deciding() as change:
         change.run.lost_leases = 0
-        for call in queries.open_calls(turn.run.id):
+        for call in queries.open_calls(stint.run.id):
             if call.state in IN_FLIGHT:
                 recovering.abandon(change, call)
-                if not open_escalations(turn.run.id).filter(call=call, kind=EscalationKind.UNKNOWN_OUTCOME):
-                    recovering.escalate(change, turn, call, why)
+                if not open_escalations(stint.run.id).filter(call=call, kind=EscalationKind.UNKNOWN_OUTCOME):
+                    recovering.escalate(change, stint, call, why)
             elif call.read_back == ReadBack.PENDING:
                 reading_back.fail(change, call, why)
             elif call.ruled_out and call.state != CallState.WAITING:
                 calls.let_go(change, call, why)
-        if turn.running:
+        if stint.running:
             summary = f"This run lost its worker {lost} times in a row."
             known = [why, "The last time, it was the only run that the worker was given."]
             escalations.open_escalation(change, EscalationKind.CRASH, summary, known)

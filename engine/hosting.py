@@ -16,8 +16,8 @@ from engine.catalog import job_need, tool_need
 from engine.frames import Frame
 from engine.remit import Remit
 from engine.stages import grounding
+from engine.stint import Stint
 from engine.stops import Suspend, merged
-from engine.turn import Turn
 from narrows import Failed, Prepared, ReadTool, Refused, Toolset, codec, durations
 from runs import outside
 from runs.actions import leases, lifecycle
@@ -30,28 +30,28 @@ from runs.states import CallState, Extent, RunState, StepKind, Wait
 _IN_AN_EARLIER_CALL = "The same account's earlier read"
 
 
-def take_calls(turn: Turn, stops: Sequence[Stop]) -> None:
+def take_calls(stint: Stint, stops: Sequence[Stop]) -> None:
     """Hands the new calls to the gateway. Suspends the run while any call, new or among `stops`, must wait."""
     stops = list(stops)
-    for arrived in outside.untaken(turn.run.id):
+    for arrived in outside.untaken(stint.run.id):
         try:
-            turn.require_running()
-            _take(turn, arrived)
+            stint.require_running()
+            _take(stint, arrived)
         except Suspend as suspend:
             stops.append(suspend.stop)
     if stops:
-        raise Suspend(merged(stops, turn.site.lease, running=turn.running))
-    turn.require_running()
+        raise Suspend(merged(stops, stint.site.lease, running=stint.running))
+    stint.require_running()
 
 
-def conclude(turn: Turn, toolset: Toolset) -> bool:
+def conclude(stint: Stint, toolset: Toolset) -> bool:
     """Once no call is open. Whether the run has still to be verified: if not, it has ended."""
-    if turn.run.extent == Extent.OPEN:
-        if turn.run.returned_at is None:
-            _wait_for_the_agent(turn, toolset)
+    if stint.run.extent == Extent.OPEN:
+        if stint.run.returned_at is None:
+            _wait_for_the_agent(stint, toolset)
         return True
-    seen = outside.outcome(turn.run.outside_calls.select_related("run").get())
-    with turn.deciding() as change:
+    seen = outside.outcome(stint.run.outside_calls.select_related("run").get())
+    with stint.deciding() as change:
         if seen.state == CallState.APPLIED:
             if change.run.returned_at is None:
                 lifecycle.store_result(change, seen.result)
@@ -66,46 +66,46 @@ def conclude(turn: Turn, toolset: Toolset) -> bool:
     return False
 
 
-def _take(turn: Turn, arrived: OutsideCall) -> None:
-    toolset = turn.job
-    name, tool = turn.run.job_id, toolset.tools.get(arrived.tool) if toolset else None
+def _take(stint: Stint, arrived: OutsideCall) -> None:
+    toolset = stint.job
+    name, tool = stint.run.job_id, toolset.tools.get(arrived.tool) if toolset else None
     if Call.objects.filter(pk=arrived.id).exists():
         return actions.mark_taken(arrived)
     if toolset is None or tool is None:
         need = tool_need(name, arrived.tool) if toolset else job_need(name, is_toolset=True)
-        turn.leave_for_another(need, f"Waiting for a worker that has {arrived.tool} in the toolset {name}.")
-        with turn.changing() as change:
+        stint.leave_for_another(need, f"Waiting for a worker that has {arrived.tool} in the toolset {name}.")
+        with stint.changing() as change:
             return actions.drop(change, arrived, f"No worker has {arrived.tool} in the toolset {name}. Nothing ran.")
-    remit, given = Remit.of(turn.run, toolset, turn.site.catalog), codec.loads(arrived.arguments)
+    remit, given = Remit.of(stint.run, toolset, stint.site.catalog), codec.loads(arrived.arguments)
     if isinstance(tool, ReadTool):
-        _read(turn, remit, tool, Prepared(tool, given, as_data=True), arrived)
+        _read(stint, remit, tool, Prepared(tool, given, as_data=True), arrived)
     else:
-        grounds = grounding.Settled(basis=_basis(turn, remit, arrived))
-        position = turn.run.calls.count()
-        gateway.write(turn, remit, Prepared(tool, given, grounds, as_data=True), position, "", call_id=arrived.id)
+        grounds = grounding.Settled(basis=_basis(stint, remit, arrived))
+        position = stint.run.calls.count()
+        gateway.write(stint, remit, Prepared(tool, given, grounds, as_data=True), position, "", call_id=arrived.id)
     return actions.mark_taken(arrived)
 
 
-def _read(turn: Turn, remit: Remit, tool: ReadTool[Any, Any], prepared: Prepared[Any], arrived: OutsideCall) -> None:
+def _read(stint: Stint, remit: Remit, tool: ReadTool[Any, Any], prepared: Prepared[Any], arrived: OutsideCall) -> None:
     def find(digest: str) -> Step:
         if step := outside.step_of(arrived):
             return step
-        turn.afford(COSTS[StepKind.READ])
-        return Frame(turn.run.id, arrived.id.hex, "").find(StepKind.READ, tool.name, digest, 0)
+        stint.afford(COSTS[StepKind.READ])
+        return Frame(stint.run.id, arrived.id.hex, "").find(StepKind.READ, tool.name, digest, 0)
 
-    gateway.read(turn, remit, tool, prepared, find)
+    gateway.read(stint, remit, tool, prepared, find)
 
 
-def _basis(turn: Turn, remit: Remit, arrived: OutsideCall) -> Basis:
-    if turn.run.extent == Extent.OPEN:
-        evidence = grounding.Record(turn.run.id, remit).latest()
+def _basis(stint: Stint, remit: Remit, arrived: OutsideCall) -> Basis:
+    if stint.run.extent == Extent.OPEN:
+        evidence = grounding.Record(stint.run.id, remit).latest()
     else:
-        evidence = grounding.distinct(outside.recent_reads(turn.run), _IN_AN_EARLIER_CALL)
+        evidence = grounding.distinct(outside.recent_reads(stint.run), _IN_AN_EARLIER_CALL)
     return Basis(explanation=arrived.reason, evidence=evidence)
 
 
-def _wait_for_the_agent(turn: Turn, toolset: Toolset) -> None:
-    run = turn.run
+def _wait_for_the_agent(stint: Stint, toolset: Toolset) -> None:
+    run = stint.run
     moments = [
         run.created_at,
         run.outside_calls.aggregate(at=Max("created_at"))["at"],
@@ -114,6 +114,6 @@ def _wait_for_the_agent(turn: Turn, toolset: Toolset) -> None:
     until = max(filter(None, moments)) + timedelta(seconds=toolset.idle)
     if clock.now() < until:
         raise Suspend(Stop(Wait.AGENT, "Waiting for its agent's next call.", until))
-    with turn.deciding() as change:
+    with stint.deciding() as change:
         change.record("run.idle", reason=f"Its agent made no call for {durations.spell(toolset.idle)}.")
         lifecycle.store_result(change, None)

@@ -7,8 +7,8 @@ from approvals.differences import between
 from approvals.states import EscalationKind
 from engine.delegating import Admitted
 from engine.stages import admitting
+from engine.stint import Stint
 from engine.stops import Suspend
-from engine.turn import Turn
 from narrows import Failed, Prepared, codec
 from narrows.codec import Json
 from runs import lookups
@@ -18,10 +18,10 @@ _AT_A_TIME = 200
 
 
 class Order:
-    def __init__(self, turn: Turn, calls: int) -> None:
-        self._turn = turn
+    def __init__(self, stint: Stint, calls: int) -> None:
+        self._stint = stint
         self.position = 0
-        self.recorded = calls + turn.run.children_started
+        self.recorded = calls + stint.run.children_started
         self._loaded: dict[int, Call | Run] = {}
 
     @property
@@ -69,8 +69,8 @@ class Order:
             self.diverge(f"{what} before it reached its recorded call of {self._next_name()}.")
 
     def diverge(self, why: str, recorded: Json = None, now: Json = None) -> NoReturn:
-        with self._turn.changing() as change:
-            self._turn.require_running()
+        with self._stint.changing() as change:
+            self._stint.require_running()
             known = [why, "Either the job's code has changed, or it uses time, chance or I/O outside a step."]
             summary = "The job no longer does what this run has recorded."
             changes = between(recorded, now)
@@ -90,7 +90,7 @@ class Order:
 
     def _next(self) -> Call | Run:
         if self.position not in self._loaded:
-            run, span = self._turn.run, (self.position, self.position + _AT_A_TIME)
+            run, span = self._stint.run, (self.position, self.position + _AT_A_TIME)
             self._loaded = {call.position: call for call in lookups.calls_between(run.id, *span)}
             if run.children_started:
                 self._loaded |= {child.position or 0: child for child in run.children.filter(position__range=span)}

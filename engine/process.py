@@ -29,8 +29,8 @@ from engine import custodian, scheduler
 from engine.catalog import Catalog
 from engine.nudging import IN_PROCESS_BROKER, TASK, celery_app
 from engine.observing import metrics
+from engine.stint import Site
 from engine.sweeper import Sweeper
-from engine.turn import Site
 from engine.worker import RENEWALS_A_LEASE, Worker
 from runs.actions import lifecycle, workers
 
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 # With no broker, the sweep is the only way that a vote reaches a worker.
 _SWEEP_SECONDS_WITHOUT_BROKER = 0.025
 _SWEEP_SECONDS = 0.5
-# However many messages and finished turns ask for one.
+# However many messages and finished stints ask for one.
 _BETWEEN_SWEEPS_SECONDS = 0.025
 _NOTICE_SECONDS = _SCHEDULE_SECONDS = 1.0
 _CHORE_SECONDS = 2.0
@@ -172,7 +172,7 @@ def _leave_if_stuck(worker: Worker, sweeper: Sweeper) -> None:
 
 
 def _briefly(chore: Callable[[], None]) -> None:
-    """The pool is sized for runs, so a chore holds no connection between its turns."""
+    """The pool is sized for runs, so a chore holds no connection between its rounds."""
     try:
         chore()
     finally:

@@ -18,8 +18,8 @@ from engine.order import Order
 from engine.outline import Outline
 from engine.remit import Bound, Remit
 from engine.stages import admitting
+from engine.stint import Stint
 from engine.stops import Interrupted, Stopping, Suspend
-from engine.turn import Turn
 from narrows import Applied, NarrowsError, NotAllowed, Prepared, PreparedJob, ReadTool, Signal, WriteTool, codec
 from narrows.calls import Grounds
 from narrows.codec import Json
@@ -33,17 +33,17 @@ _MOMENT = TypeAdapter(datetime)
 
 
 class Replay:
-    def __init__(self, turn: Turn, job: AnyJob, outline: Outline) -> None:
-        self.turn, self.order = turn, Order(turn, outline.calls)
-        self.remit = Remit.of(turn.run, job, turn.site.catalog)
+    def __init__(self, stint: Stint, job: AnyJob, outline: Outline) -> None:
+        self.stint, self.order = stint, Order(stint, outline.calls)
+        self.remit = Remit.of(stint.run, job, stint.site.catalog)
         self._thread = threading.get_ident()
-        self._frames = [Frame(turn.run.id, "", "", is_new=not outline.has_steps)]
+        self._frames = [Frame(stint.run.id, "", "", is_new=not outline.has_steps)]
         self._stopped: Stopping | None = None
         self.phase_label = self.remaining_work = ""
         """Where the job was when it stopped."""
 
     def call(self, prepared: Prepared[Any]) -> Any:
-        tool, turn, order = prepared.tool, self.turn, self.order
+        tool, stint, order = prepared.tool, self.stint, self.order
         if isinstance(tool, ReadTool):
             return outcomes.of_step(self.read(tool, prepared), tool.result)
         if not isinstance(tool, WriteTool):
@@ -53,21 +53,21 @@ class Replay:
             if order.is_behind:
                 call = order.take_call(prepared, None)
                 if call.unconfirmed:
-                    gateway.confirm(turn, self.remit, [call])
-                    call = gateway.drive(turn, call)
-                    turn.require_running()
+                    gateway.confirm(stint, self.remit, [call])
+                    call = gateway.drive(stint, call)
+                    stint.require_running()
             else:
-                turn.require_running()
-                call = gateway.write(turn, self.remit, prepared, order.position, self._frames[-1].label)
+                stint.require_running()
+                call = gateway.write(stint, self.remit, prepared, order.position, self._frames[-1].label)
                 # Settling it may have escalated the run, or found it cancelled.
-                turn.require_running()
+                stint.require_running()
                 order.position += 1
         return outcomes.of_call(call, tool)
 
     def read(self, tool: ReadTool[Any, Any], prepared: Prepared[Any]) -> Step:
         with self._engine():
             return gateway.read(
-                self.turn, self.remit, tool, prepared, lambda key: self._find(StepKind.READ, tool.name, key)
+                self.stint, self.remit, tool, prepared, lambda key: self._find(StepKind.READ, tool.name, key)
             )
 
     def batch(self, items: Sequence[Prepared[Any]], grounds: Grounds) -> list[Applied[Any] | NarrowsError]:
@@ -75,21 +75,21 @@ class Replay:
         with self._engine():
             self._frames[-1].count_one()
             if not order.is_behind:
-                self.turn.require_running()
-                batching.write(self.turn, self.remit, items, grounds, order.position, self._frames[-1].label)
+                self.stint.require_running()
+                batching.write(self.stint, self.remit, items, grounds, order.position, self._frames[-1].label)
                 order.recorded = order.position + len(items)
             span = (order.position, len(items))
             made = [order.take_call(item, span) for item in items]
             if imported := [call for call in made if call.unconfirmed]:
-                gateway.confirm(self.turn, self.remit, imported)
-                raise Suspend  # The next turn begins by driving them.
+                gateway.confirm(self.stint, self.remit, imported)
+                raise Suspend  # The next stint begins by driving them.
             return [outcomes.of_item(call, item.tool) for call, item in zip(made, items, strict=True)]
 
     def delegate(self, children: Sequence[PreparedJob[Any]]) -> list[Any]:
         with self._engine():
             self._frames[-1].count_one()
             found, new, imported = [], [], []
-            for each in [delegating.admit(self.turn, self.remit, child) for child in children]:
+            for each in [delegating.admit(self.stint, self.remit, child) for child in children]:
                 if isinstance(each, NarrowsError):
                     found.append(each)
                 elif not self.order.is_behind:
@@ -99,9 +99,9 @@ class Replay:
                 else:
                     imported.append(child)
             if imported:
-                raise delegating.confirm(self.turn, self.remit, imported)
+                raise delegating.confirm(self.stint, self.remit, imported)
             if new:
-                raise delegating.start(self.turn, self.remit, new, self.order.position)
+                raise delegating.start(self.stint, self.remit, new, self.order.position)
             return found
 
     def think(self, task: Task) -> Any:
@@ -121,7 +121,7 @@ class Replay:
     def inside(self, key: str, label: str, *bounds: Bound) -> Iterator[Frame]:
         """Until the block ends, steps are recorded in this frame, and calls are held to these bounds as well."""
         with self._engine():
-            frame, outer = Frame(self.turn.run.id, key, label), self.remit
+            frame, outer = Frame(self.stint.run.id, key, label), self.remit
         self._frames.append(frame)
         self.remit = outer.within(*bounds) if bounds else outer
         try:
@@ -134,23 +134,23 @@ class Replay:
         with self._engine():
             step = self._find(StepKind.COVERAGE, "coverage", admitting.step_digest(report))
             if step.state == StepState.PENDING:
-                stepping.note_coverage(self.turn, step, report)
+                stepping.note_coverage(self.stint, step, report)
 
     def spent(self, usd: Decimal, on: str) -> None:
         with self._engine():
             step = self._find(StepKind.COST, "spent", admitting.step_digest([str(usd), on]))
             if step.state == StepState.PENDING:
-                stepping.note_cost(self.turn, step, usd, on)
+                stepping.note_cost(self.stint, step, usd, on)
 
     def applied(self, tool: AnyWrite) -> list[Applied[Any]]:
         with self._engine():
-            return outcomes.all_applied(self.turn.run, tool, before=self.order.position)
+            return outcomes.all_applied(self.stint.run, tool, before=self.order.position)
 
     def step(self, invocation: Invocation) -> Any:
         with self._engine():
             step = self._find(StepKind.STEP, invocation.name, admitting.step_digest(invocation.arguments))
             if step.state == StepState.PENDING:
-                stepping.perform(self.turn, self.remit, step, invocation)
+                stepping.perform(self.stint, self.remit, step, invocation)
         return outcomes.of_step(step, invocation.result)
 
     def phase(self, invocation: Invocation) -> Any:
@@ -170,7 +170,7 @@ class Replay:
         with self._engine():
             step = self._find(StepKind.NOW, "now", "")
             if step.state == StepState.PENDING:
-                stepping.note_time(self.turn, step)
+                stepping.note_time(self.stint, step)
         moment: datetime = outcomes.of_step(step, _MOMENT)
         return moment
 
@@ -178,13 +178,13 @@ class Replay:
         with self._engine():
             step = self._find(StepKind.SLEEP, "sleep", admitting.step_digest(seconds))
             if step.state == StepState.PENDING:
-                stepping.sleep(self.turn, step, seconds)
+                stepping.sleep(self.stint, step, seconds)
 
     def wait(self, signal: Signal[Any], timeout: float | None) -> Any:
         with self._engine():
             step = self._find(StepKind.SIGNAL, signal.name, "")
             if step.state == StepState.PENDING:
-                stepping.wait(self.turn, step, signal, timeout)
+                stepping.wait(self.stint, step, signal, timeout)
         return None if codec.loads(step.payload.text)["timed_out"] else outcomes.of_step(step, signal.adapter)
 
     def end(self, how: str) -> None:
@@ -213,9 +213,9 @@ class Replay:
     def _find(self, kind: StepKind, name: str, digest: str) -> Step:
         step = self._frames[-1].find(kind, name, digest, self.order.position if kind is StepKind.READ else 0)
         if step.state == StepState.PENDING:
-            self.turn.require_running()
+            self.stint.require_running()
         if step.pk is None and kind in COSTS:
-            self.turn.afford(COSTS[kind])
+            self.stint.afford(COSTS[kind])
         return step
 
     def _enter(self, step: Step, invocation: Invocation) -> None:
@@ -230,7 +230,7 @@ class Replay:
                 "writes": [first_write, self.order.position],
                 "remaining": self.remaining_work,
             }
-            stepping.finish_phase(self.turn, step, invocation, result, record)
+            stepping.finish_phase(self.stint, step, invocation, result, record)
 
     def _skip(self, step: Step) -> None:
         record = codec.loads(step.payload.text)

@@ -10,8 +10,8 @@ from audit import clock
 from engine import faults
 from engine.catalog import AnyJob, Catalog
 from engine.faults import Point
+from engine.stint import Site
 from engine.stops import Interrupted
-from engine.turn import Site
 from engine.worker import Worker
 from runs import ready
 from runs.actions.lifecycle import register_jobs
@@ -20,7 +20,7 @@ from runs.states import RunState, Wait
 
 LEASE = timedelta(seconds=15)
 
-_MOST_TURNS = 5_000
+_MOST_STINTS = 5_000
 _NOT_THE_ENGINES_WAIT = (Wait.APPROVAL, Wait.TIME, Wait.SIGNAL, Wait.TARGET, Wait.WRITES, Wait.FREEZE, Wait.AGENT)
 _numbers = count(1)
 
@@ -71,7 +71,7 @@ class Rig:
 
     def work(self) -> None:
         """Does everything that can be done at this moment."""
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MOST_STINTS):
             if not (found := ready.due(clock.now()) or ready.unblocked(self.worker.site.offers)):
                 return
             try:
@@ -79,7 +79,7 @@ class Rig:
             except Crash as crash:
                 if crash.meanwhile:
                     crash.meanwhile()
-        raise RuntimeError(f"Runs were still ready after {_MOST_TURNS:,} turns.")
+        raise RuntimeError(f"Runs were still ready after {_MOST_STINTS:,} stints.")
 
     def settle(self) -> None:
         """Works, and jumps over the engine's own pauses: retries, checks and lapsing leases.
@@ -88,12 +88,12 @@ class Rig:
         """
         # A paused run keeps the deadline of whatever it was waiting for, and no longer says what that was.
         own_pause = ~Q(waiting_for__in=_NOT_THE_ENGINES_WAIT) & ~Q(state=RunState.PAUSED, leased_by="")
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MOST_STINTS):
             self.work()
             if (due := Run.objects.filter(own_pause).aggregate(due=Min("due_at"))["due"]) is None:
                 return
             self.skip(due - clock.now())
-        raise RuntimeError(f"Runs had not settled after {_MOST_TURNS:,} pauses.")
+        raise RuntimeError(f"Runs had not settled after {_MOST_STINTS:,} pauses.")
 
     def work_until(self, moment: datetime) -> None:
         """Moves the clock, and works at each time on the way that something is due."""

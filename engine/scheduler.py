@@ -7,12 +7,12 @@ from django.db import transaction
 from audit import clock
 from engine.catalog import AnyJob, job_need, schedule_offer, schedule_terms
 from engine.nudging import nudge
-from engine.turn import Site
+from engine.stint import Site
 from narrows import codec, durations
 from narrows.schedules import Timetable
 from principals.actions import system_account
 from principals.models import SCHEDULER
-from runs import queries
+from runs import fleet
 from runs.actions import lifecycle, schedules
 from runs.changes import changing
 from runs.models import Run, Schedule
@@ -41,7 +41,7 @@ def _define(site: Site, job: AnyJob) -> None:
 
 def _is_outdated(site: Site, job: AnyJob) -> bool:
     """During a deploy, old and new workers would otherwise take turns to rewrite the schedule."""
-    for name, text in queries.live_workers().order_by("-started_at", "-name").values_list("name", "offers"):
+    for name, text in fleet.live_workers().order_by("-started_at", "-name").values_list("name", "offers"):
         if job_need(job.name) in (offers := codec.loads(text)):
             return name != site.name and schedule_offer(job) not in offers
     return False

@@ -4,12 +4,11 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from engine import bodies, pooling
+from engine import bodies, failures, pooling
 from engine.live import Live
 from engine.remit import Remit
-from engine.stages.reading import failure_facts
+from engine.stint import Stint
 from engine.stops import Suspend
-from engine.turn import Turn
 from narrows import Failed, Signal, codec, durations, limits, runtime
 from narrows.codec import Json
 from narrows.parameters import explain
@@ -25,40 +24,40 @@ from runs.states import StepState, Wait
 _SHOWN_ARGUMENT_BYTES = 4_096
 
 
-def perform(turn: Turn, remit: Remit, step: Step, invocation: Invocation) -> None:
-    live = Live(f"the step {step.name}", turn.is_cancelled, remit=remit)
+def perform(stint: Stint, remit: Remit, step: Step, invocation: Invocation) -> None:
+    live = Live(f"the step {step.name}", stint.is_cancelled, remit=remit)
     pooling.step_out()
     try:
         with runtime.bound(live):
             result = bodies.settle(invocation.perform())
     except (Exception, SystemExit) as error:
-        _store(turn, step, invocation, _failure(step, error), {"reads": live.reads})
+        _store(stint, step, invocation, _failure(step, error), {"reads": live.reads})
     else:
-        _store(turn, step, invocation, _result(step, result), {"reads": live.reads})
+        _store(stint, step, invocation, _result(step, result), {"reads": live.reads})
 
 
-def finish_phase(turn: Turn, step: Step, invocation: Invocation, result: object, record: dict[str, Json]) -> None:
-    _store(turn, step, invocation, _result(step, result), record)
+def finish_phase(stint: Stint, step: Step, invocation: Invocation, result: object, record: dict[str, Json]) -> None:
+    _store(stint, step, invocation, _result(step, result), record)
 
 
-def note_time(turn: Turn, step: Step) -> None:
-    with turn.changing() as change:
+def note_time(stint: Stint, step: Step) -> None:
+    with stint.changing() as change:
         steps.record(change, step, StepState.DONE, result=change.now.isoformat())
 
 
-def note_coverage(turn: Turn, step: Step, report: dict[str, Json]) -> None:
-    with turn.changing() as change:
+def note_coverage(stint: Stint, step: Step, report: dict[str, Json]) -> None:
+    with stint.changing() as change:
         steps.record(change, step, StepState.DONE, result=report)
 
 
-def note_cost(turn: Turn, step: Step, usd: Decimal, on: str) -> None:
-    with turn.changing() as change:
+def note_cost(stint: Stint, step: Step, usd: Decimal, on: str) -> None:
+    with stint.changing() as change:
         steps.record(change, step, StepState.DONE, result=str(usd), on=on)
         change.charge({Measure.USD: budgets.stored(Measure.USD, usd)})
 
 
-def sleep(turn: Turn, step: Step, seconds: float) -> None:
-    with turn.changing() as change:
+def sleep(stint: Stint, step: Step, seconds: float) -> None:
+    with stint.changing() as change:
         until = step.due_at or change.now + timedelta(seconds=seconds)
         if until <= change.now:
             steps.record(change, step, StepState.DONE, result=None)
@@ -68,8 +67,8 @@ def sleep(turn: Turn, step: Step, seconds: float) -> None:
     raise Suspend(Stop(Wait.TIME, f"Sleeping for {durations.spell(seconds)}.", until))
 
 
-def wait(turn: Turn, step: Step, signal: Signal[Any], timeout: float | None) -> None:
-    with turn.changing() as change:
+def wait(stint: Stint, step: Step, signal: Signal[Any], timeout: float | None) -> None:
+    with stint.changing() as change:
         new = step.pk is None
         until = change.now + timedelta(seconds=timeout) if new and timeout is not None else step.due_at
         unread = change.run.signals.filter(name=signal.name, read_at=None).select_related("payload")
@@ -102,10 +101,10 @@ def _result(step: Step, result: object) -> dict[str, Any]:
 
 
 def _failure(step: Step, error: BaseException) -> dict[str, Any]:
-    return failure_facts(Failed(f"{step.name} failed: {codec.describe(error)}", error=type(error).__name__))
+    return failures.facts(Failed(f"{step.name} failed: {codec.describe(error)}", error=type(error).__name__))
 
 
-def _store(turn: Turn, step: Step, invocation: Invocation, outcome: dict[str, Any], facts: dict[str, Any]) -> None:
+def _store(stint: Stint, step: Step, invocation: Invocation, outcome: dict[str, Any], facts: dict[str, Any]) -> None:
     arguments = codec.excerpt(invocation.arguments, _SHOWN_ARGUMENT_BYTES)
     state = StepState.DONE if "result" in outcome else StepState.FAILED
-    turn.commit(lambda change: steps.record(change, step, state, arguments=arguments, **outcome, **facts))
+    stint.commit(lambda change: steps.record(change, step, state, arguments=arguments, **outcome, **facts))

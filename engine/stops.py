@@ -1,4 +1,4 @@
-"""The ways that a worker's turn on a run is cut short.
+"""The ways that a worker's stint on a run is cut short.
 
 They derive from BaseException so that `except Exception` in job code does not swallow them.
 """

@@ -14,8 +14,8 @@ from engine import executor, isolation, pooling
 from engine.isolation import Room
 from engine.observing import spans
 from engine.observing.spans import InHand
+from engine.stint import Site, Stint
 from engine.stops import LeaseLost
-from engine.turn import Site, Turn
 from narrows import durations
 from runs import lookups
 from runs.actions import leases, workers
@@ -41,15 +41,15 @@ class Worker:
         self._stall, self._lease = stall.total_seconds(), site.lease.total_seconds()
         self._room = Room(empties_within=0.75 * self._lease, shut_for=max(30.0, 2 * self._lease))
         self._lock = threading.Lock()
-        self._turns: set[Turn] = set()
-        self._stuck: set[Turn] = set()
+        self._stints: set[Stint] = set()
+        self._stuck: set[Stint] = set()
         self._in_touch_at: float | None = None
         self._patient_until = 0.0
 
     @property
     def stuck_threads(self) -> dict[int, UUID]:
         """Those that are still inside the code of a run that was taken from them, with that run."""
-        return {turn.thread: turn.run.id for turn in list(self._stuck)}
+        return {stint.thread: stint.run.id for stint in list(self._stuck)}
 
     @property
     def is_in_touch(self) -> bool:
@@ -57,7 +57,7 @@ class Worker:
         return self._in_touch_at is not None and not self._is_out_of_touch()
 
     def jobs_in_hand(self) -> dict[UUID, str]:
-        return {turn.run.id: turn.run.root_job_id for turn in list(self._turns)}
+        return {stint.run.id: stint.run.root_job_id for stint in list(self._stints)}
 
     def advance(self, run_id: UUID, *, only_writes: bool = False) -> bool:
         """Takes a run as far as it can go, unless it is held or has nothing due. False means "not just now"."""
@@ -72,29 +72,29 @@ class Worker:
     def takes_work(self) -> bool:
         """False while a run is on trial. A trial ends here as soon as its run has made progress."""
         if trial := self._room.trial:
-            turn = next((turn for turn in list(self._turns) if turn.run.id == trial.run_id), None)
-            if turn and isolation.is_cleared(trial.run_id):
+            stint = next((stint for stint in list(self._stints) if stint.run.id == trial.run_id), None)
+            if stint and isolation.is_cleared(trial.run_id):
                 self._room.end(trial)
         return self._room.is_open
 
     def keep_up(self) -> None:
         """To be called RENEWALS_A_LEASE times a lease."""
-        site, turns = self.site, list(self._turns)
-        leases.renew([turn.lease for turn in turns])
+        site, stints = self.site, list(self._stints)
+        leases.renew([stint.lease for stint in stints])
         workers.announce(site.name, site.offers, writes=site.writes, alive_for=site.lease)
         if self._is_out_of_touch():
             self._patient_until = time.monotonic() + self._lease / 2
         self._in_touch_at = time.monotonic()
-        for turn in turns:
-            if time.monotonic() - turn.active_at > self._stall:
-                self._give_up_on(turn)
+        for stint in stints:
+            if time.monotonic() - stint.active_at > self._stall:
+                self._give_up_on(stint)
 
     def _is_out_of_touch(self) -> bool:
         return self._in_touch_at is not None and time.monotonic() - self._in_touch_at > self._lease / 2
 
     def _may_take_over(self, run: Run) -> bool:
         """When the database has been away every lease has lapsed, so their holders get time to renew them."""
-        if any((turn.run.id, turn.lease.number) == (run.id, run.lease) for turn in list(self._turns)):
+        if any((stint.run.id, stint.lease.number) == (run.id, run.lease) for stint in list(self._stints)):
             return False
         return not self._is_out_of_touch() and time.monotonic() >= self._patient_until
 
@@ -120,7 +120,7 @@ class Worker:
             log.warning("Told to look at run %s, which is not in this database.", run_id, extra={"run": run_id})
             return _Answer.DONE
         if lease:
-            self._take(Turn(site, lease, change, only_writes=only_writes), most_losses)
+            self._take(Stint(site, lease, change, only_writes=only_writes), most_losses)
         return _Answer.DONE
 
     def _take_at_once(self, run_id: UUID, *, only_writes: bool) -> bool:
@@ -136,36 +136,36 @@ class Worker:
             if not change.commit_if_as_presumed():
                 return False
             lease.renewed = asked
-            self._take(Turn(site, lease, change, only_writes=only_writes), executor.MOST_LOST_LEASES)
+            self._take(Stint(site, lease, change, only_writes=only_writes), executor.MOST_LOST_LEASES)
         return True
 
-    def _take(self, turn: Turn, most_losses: int) -> None:
-        self._turns.add(turn)
+    def _take(self, stint: Stint, most_losses: int) -> None:
+        self._stints.add(stint)
         try:
-            with pooling.turn(), spans.turn(InHand(turn.run.id, turn.run.root_id, turn.run.job_id)) as work:
-                executor.take_turn(turn, most_losses)
-                work.ends(turn.run.state, well=turn.run.state != RunState.FAILED)
+            with pooling.stint(), spans.stint(InHand(stint.run.id, stint.run.root_id, stint.run.job_id)) as work:
+                executor.take_turn(stint, most_losses)
+                work.ends(stint.run.state, well=stint.run.state != RunState.FAILED)
         except LeaseLost:
-            log.warning("Run %s has passed to another worker.", turn.run.id, extra={"run": turn.run.id})
+            log.warning("Run %s has passed to another worker.", stint.run.id, extra={"run": stint.run.id})
         finally:
             with self._lock:
-                self._turns.discard(turn)
-                self._stuck.discard(turn)
+                self._stints.discard(stint)
+                self._stuck.discard(stint)
 
-    def _give_up_on(self, turn: Turn) -> None:
+    def _give_up_on(self, stint: Stint) -> None:
         """Its thread cannot be stopped, so it is fenced off instead."""
-        with changing(turn.run.id, self.site.actor) as change:
-            if leases.holds(change, turn.lease):
+        with changing(stint.run.id, self.site.actor) as change:
+            if leases.holds(change, stint.lease):
                 if not change.run.is_final:
                     summary = f"This run has recorded nothing for {durations.spell(self._stall)}."
                     known = [f"Worker {self.site.name} was still inside the job's own code, or a step."]
                     escalations.open_escalation(change, EscalationKind.STALL, summary, known)
                 leases.fence(change)
                 leases.park(change, Stop())
-        turn.lease.note_loss()
+        stint.lease.note_loss()
         with self._lock:
-            if turn in self._turns:  # Its thread may have come back meanwhile.
-                self._turns.remove(turn)
-                self._stuck.add(turn)
-        if (trial := self._room.trial) and trial.run_id == turn.run.id:
+            if stint in self._stints:  # Its thread may have come back meanwhile.
+                self._stints.remove(stint)
+                self._stuck.add(stint)
+        if (trial := self._room.trial) and trial.run_id == stint.run.id:
             self._room.end(trial)

@@ -44,15 +44,15 @@ def batch(
     return engine.batch(items, Grounds.of(because, evidence)) if items else []
 
 
-def coverage(*, in_scope: int, investigated: int, unresolved: Mapping[str, str] | None = None) -> None:
+def coverage(*, in_scope: int, investigated: int, left: Mapping[str, str] | None = None) -> None:
     """Says how many things the job was to look at, how many it did, and why it leaves any without a write."""
     if not (type(in_scope) is type(investigated) is int and 0 <= investigated <= in_scope):
         raise InvalidArguments(
             f"coverage() needs whole numbers with investigated at most in_scope, not {investigated!r} of {in_scope!r}."
         )
-    left = codec.storable({str(name): str(why) for name, why in (unresolved or {}).items()})
+    reasons = codec.storable({str(name): str(why) for name, why in (left or {}).items()})
     try:
-        limits.enforce("result_bytes", codec.size(left), "The size of unresolved=")
+        limits.enforce("result_bytes", codec.size(reasons), "The size of left=")
     except limits.LimitExceeded as error:
         raise InvalidArguments(str(error)) from None
-    runtime.current("coverage()").coverage({"in_scope": in_scope, "investigated": investigated, "unresolved": left})
+    runtime.current("coverage()").coverage({"in_scope": in_scope, "investigated": investigated, "left": reasons})

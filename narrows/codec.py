@@ -65,6 +65,10 @@ def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def digest_of(data: object) -> str:
+    return digest(canonical(data))
+
+
 def size(data: Json) -> int:
     return len(dumps(data).encode())
 

@@ -91,13 +91,13 @@ class Signal(Generic[R]):
     """An outside event, sent to a run by name and kept until the job waits for it."""
 
     @overload
-    def __init__(self, name: str, kind: type[R]) -> None: ...
+    def __init__(self, name: str, shape: type[R], /) -> None: ...
     @overload
-    def __init__(self: "Signal[Any]", name: str, kind: object = ...) -> None: ...
-    def __init__(self, name: str, kind: object = Any) -> None:
+    def __init__(self: "Signal[Any]", name: str, shape: object = ..., /) -> None: ...
+    def __init__(self, name: str, shape: object = Any, /) -> None:
         try:
             self.name = definitions.checked_name(name)
-            self.adapter = adapter_for(kind, "It")
+            self.adapter = adapter_for(shape, "It")
         except ValueError as error:
             raise DefinitionError(f"signal {name!r}: {error}") from None
 

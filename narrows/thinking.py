@@ -59,7 +59,7 @@ class Task:
     def digest(self) -> str:
         """What a replay knows it by. Its models, tools, policy and runbook may change while it waits."""
         given = [[v.tool.name, v.given] if isinstance(v, Prepared) else v for v in map(_value, self.evidence)]
-        return codec.digest(codec.canonical(codec.storable([by_key(given), self.is_named or self.instructions])))[:32]
+        return codec.digest_of(codec.storable([by_key(given), self.is_named or self.instructions]))[:32]
 
     @property
     def acts(self) -> bool:

@@ -1,26 +1,17 @@
 """Reads of runs. Those that take `rights` return only what that account may see."""
 
 import re
-from collections.abc import Collection
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import timedelta
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, QuerySet, Subquery, TextField, Value
-from django.db.models.functions import Cast, Length, Replace
-from django.db.models.lookups import In
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from audit import clock
-from audit.models import Event, Payload
-from audit.queries import events
 from narrows import codec, limits
 from narrows.problems import Forbidden, NotFound
 from principals.roles import Right, Rights
-from runs.models import Call, Job, Run, Schedule, Slot, Step, Worker
+from runs.models import Call, Job, Run, Schedule, Slot, Step
 from runs.states import IN_FLIGHT, ONE_CALL, UNSETTLED, CallState, ReadBack, StepKind, StepState
 
-_LISTED_PAYLOAD_CHARACTERS = 20_000
 _LISTED_SLOTS = 50
 _KIN_FOR = timedelta(hours=1)
 _UNFINISHED = Q(state__in=UNSETTLED) | Q(read_back=ReadBack.PENDING) | Q(ruled_out=True)
@@ -185,75 +176,3 @@ def answered_reads(run_id: UUID) -> QuerySet[Step]:
 def awaited_signals(run_id: UUID) -> list[str]:
     waits = Step.objects.filter(run=run_id, kind=StepKind.SIGNAL, state=StepState.PENDING)
     return list(waits.values_list("name", flat=True))
-
-
-@dataclass(frozen=True)
-class Logged:
-    """An event with the text of its payload, if that was loaded."""
-
-    number: int
-    at: datetime
-    kind: str
-    actor: str
-    subject: str
-    text: str | None
-
-
-def latest_events(
-    run_id: UUID, limit: int, *, before: int | None = None, only: str = "", without: Q | None = None
-) -> list[Logged]:
-    """Oldest first. Large payloads are left out, so that a long history stays a small page."""
-    found = events(run_id).exclude(without or Q()).filter(Q(kind=only) if only else Q())
-    if before is not None:
-        found = found.filter(number__lt=before)
-    small = Payload.objects.alias(size=Length("text")).filter(size__lte=_LISTED_PAYLOAD_CHARACTERS)
-    return _logged(found.reverse(), small, limit)[::-1]
-
-
-def event_facts(run_id: UUID, kind: str, subject: str) -> dict[str, Any]:
-    """Of the last such event. Empty if there is none."""
-    found = _logged(events(run_id).filter(kind=kind, subject=subject).reverse(), Payload.objects.all(), 1)
-    return codec.loads(found[0].text) if found and found[0].text else {}
-
-
-def signal_senders(runs: Collection[Run]) -> list[tuple[str, str]]:
-    """Each actor that has sent one of the runs a signal, with the signal's name."""
-    sent = Event.objects.filter(chain__in=[str(run.id) for run in runs], kind="signal.sent")
-    return list(sent.order_by("actor").values_list("actor", "subject").distinct())
-
-
-def about_items(run_id: UUID) -> Q:
-    """The events that are about one item of a batch."""
-    # PostgreSQL writes an id with dashes and SQLite without, while a subject always has them.
-    batched = Call.objects.filter(run=run_id, batch__isnull=False)
-    keys = batched.annotate(digits=Replace(Cast("id", TextField()), Value("-"), output_field=TextField()))
-    of_a_call = In(Replace("subject", Value("-"), output_field=TextField()), Subquery(keys.values("digits")))
-    return Q(kind__startswith="item.") | Q(of_a_call)
-
-
-def whole_event(run_id: UUID, number: int) -> Logged:
-    return _logged(events(run_id).filter(number=number), Payload.objects.all(), 1)[0]
-
-
-def _logged(found: QuerySet[Event], payloads: QuerySet[Payload], limit: int) -> list[Logged]:
-    rows = found.annotate(text=Subquery(payloads.filter(pk=OuterRef("payload")).values("text")))
-    return [Logged(*row) for row in rows.values_list("number", "at", "kind", "actor", "subject", "text")[:limit]]
-
-
-def live_workers() -> QuerySet[Worker]:
-    return Worker.objects.filter(alive_until__gt=clock.now())
-
-
-def anyone_offers(need: str) -> bool:
-    return any(need in codec.loads(offers) for offers in live_workers().values_list("offers", flat=True))
-
-
-@dataclass(frozen=True)
-class Fleet:
-    workers: int
-    writers: int
-
-
-def fleet() -> Fleet:
-    writes = list(live_workers().values_list("writes", flat=True))
-    return Fleet(len(writes), sum(writes))

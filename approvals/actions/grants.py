@@ -51,6 +51,10 @@ class FinalCall:
     items: int | None = None
     """How many of a batch's items."""
 
+    @classmethod
+    def as_proposed(cls, proposal: Proposal) -> "FinalCall":
+        return cls(proposal.arguments, proposal.summary, proposal.preview)
+
 
 def cast(
     change: Change, request: Request, voter: Account, rights: Rights, ballot: Ballot, presence: Presence | None
@@ -111,7 +115,7 @@ def grant(change: Change, request: Request, final: FinalCall, votes: Sequence[Vo
 
 def grant_by_rule(change: Change, request: Request, book: Rulebook, rule: StandingRule) -> None:
     proposal = request.proposal
-    final = FinalCall(proposal.arguments, proposal.summary, proposal.preview)
+    final = FinalCall.as_proposed(proposal)
     by_rule = Grant(rule=rule.name, rule_key=rule.key, rulebook=book)
     _grant(change, request, final, request.longest_validity, by_rule, rule=rule.name, rules_version=book.version)
 

@@ -21,7 +21,7 @@ class Contender:
         from principals.actions import add_account
         from principals.models import Account
         from principals.roles import Role
-        from runs.queries import live_workers
+        from runs.fleet import live_workers
 
         self._agent, self._operator = (
             Account.objects.filter(username=role).first() or add_account("command:benchmark", role, [role])

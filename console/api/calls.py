@@ -1,6 +1,6 @@
 """Toolsets, and outside agents' calls of their tools."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from uuid import UUID
 
 from django.db.models import Q
@@ -10,12 +10,12 @@ from console import call_status, links, paging, startup, toolsets, waiting
 from console.api.callers import Caller, rights
 from console.api.shapes import Body, Limit, Page, Text, Wait, answers
 from engine.actions import calling, inputs
+from narrows.client.plans import Until
 from narrows.client.shapes import CallStatus, ToolsetInfo
 from runs import outside
 
 router = Router(tags=["calls"])
 
-Until = Literal["final", "person"]
 RequiredKey = Annotated[str, Header(alias="Idempotency-Key", min_length=1, max_length=255)]
 
 

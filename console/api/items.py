@@ -9,9 +9,9 @@ from approvals.items import ItemState
 from approvals.models import Request
 from approvals.proposal import DryRun, Exhibit
 from audit import clock
+from console import paging
 from console.api.callers import Caller, rights
 from console.api.shapes import Limit, Page, Text, answers
-from narrows.problems import Invalid
 
 router = Router(tags=["requests"])
 
@@ -61,11 +61,8 @@ def list_items(
     cursor: str = "",
 ) -> Page[ItemOut]:
     """A batch's items, in the job's order. Any other request has none."""
-    if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
-        raise Invalid("invalid_cursor", "The cursor is not one that this list gave.", field="cursor")
-    filters = {
-        name: value for name, value in (("item_state", state), ("group", group), ("place__gte", cursor)) if value
-    }
+    asked = {"item_state": state, "group": group, "place__gte": paging.number(cursor)}
+    filters = {name: value for name, value in asked.items() if value}
     batch = queries.visible_request(rights(request), request_id)
     rows = list(items.of(batch, clock.now()).filter(**filters).select_related("call")[: limit + 1])
     refused = items.refused_before(batch)

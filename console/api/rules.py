@@ -13,12 +13,11 @@ from approvals.rulebooks import UseState
 from approvals.rules import MOST_RULES, Invariant, Rule, Rules, StandingRule
 from approvals.states import RulebookState
 from audit import clock
-from console import startup
+from console import paging, startup
 from console.api.callers import Caller, rights
 from console.api.runs import ReasonIn
 from console.api.shapes import Limit, Page, answers
 from engine.actions import governing
-from narrows.problems import Invalid
 
 router = Router(tags=["rules"])
 
@@ -185,9 +184,7 @@ def propose_version(request: Caller, job: str, body: ProposalIn) -> Status[Versi
 
 @router.get("/jobs/{job}/rules/versions", response=answers(Page[VersionOut]))
 def list_versions(request: Caller, job: str, limit: Limit = 50, cursor: str = "") -> Page[VersionOut]:
-    if cursor and not (cursor.isdecimal() and len(cursor) < 10):
-        raise Invalid("invalid_cursor", "The cursor must be the `next` of an earlier page.", field="cursor")
-    books, following = rulebooks.history(rights(request), job, limit, int(cursor) if cursor else None)
+    books, following = rulebooks.history(rights(request), job, limit, paging.number(cursor))
     return Page[VersionOut](items=[VersionOut.of(book) for book in books], next=str(following) if following else None)
 
 

@@ -158,10 +158,10 @@ def invite(name: str) -> None:
 def link(name: str, subject: str) -> None:
     """Move an account to single sign-on, as the provider's SUBJECT. Its password, app, passkeys and tokens end."""
     actor = acting.shell()
-    from approvals import invariants
+    from approvals import config_file
     from principals import sso
 
-    if (provider := invariants.sign_in_provider()) is None:
+    if (provider := config_file.current().oidc) is None:
         raise click.ClickException("There is no [oidc] table in narrows.toml.")
     sso.link(actor, account := _account(name), provider, subject)
     click.echo(f"{account.username} now signs in at {provider.issuer}, which also gives it its roles.")

@@ -38,8 +38,6 @@ def backup(out: Path) -> None:
 def restore(rehearsal: bool) -> None:
     """Make a store safe after a backup was put back, or a replica that lagged took over. Stop everything first."""
     actor = acting.shell()
-    from django.contrib.sessions.models import Session
-
     from audit.models import InUse
     from audit.queries import latest_checkpoint
     from engine.actions import restoring
@@ -47,7 +45,6 @@ def restore(rehearsal: bool) -> None:
     if rehearsal and InUse.objects.exists():
         raise click.UsageError("This store is in use. Rehearse on a copy from `narrows backup`.")
     catalog, last = startup.catalog(), latest_checkpoint()
-    Session.objects.all().delete()
     freeze = restoring.restore(actor, rehearsal=rehearsal)
     calls = list(restoring.suspected().values_list("id", flat=True))
     with click.progressbar(restoring.look_up(catalog, calls), len(calls), "Looking up", hidden=not calls) as looked:

@@ -62,7 +62,7 @@ def _warn_of_open_doors() -> None:
 
 
 def _show(job: "AnyJob") -> int:
-    from narrows import contract
+    from engine import contract
 
     gaps = 0
     click.secho(f"\n{job.name}", bold=True, nl=False)

@@ -24,6 +24,7 @@ from engine.catalog import AnyJob
 from engine.rig import Crash, Rig
 from engine.stops import Interrupted
 from narrows import CurrentCall
+from narrows.client import plans
 from narrows.codec import Json
 from narrows.testing import values
 from narrows.testing.backend import Observer, Send, Standing
@@ -97,7 +98,7 @@ class InProcess:
     def vote(
         self,
         request: values.Request,
-        decision: values.Decision,
+        decision: plans.Decision,
         narrow: dict[str, Json],
         exclude: frozenset[UUID],
         valid_for: int | None,

@@ -8,7 +8,8 @@ from console.pages.seats import Seat, Tally
 from console.pages.visits import Visit
 from engine.continuations import arrivals
 from principals.roles import Right
-from runs.queries import ancestors, signal_senders
+from runs.history import signal_senders
+from runs.queries import ancestors
 
 
 def watched(visit: Visit, request: Request, tally: Tally) -> list[object]:

@@ -15,7 +15,7 @@ from narrows import codec
 from narrows.problems import Problem
 from principals.presence import is_fresh
 from principals.roles import Role
-from runs.queries import fleet
+from runs.fleet import fleet
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,10 @@ from django.urls import reverse
 from console import links, startup
 from console.pages import fields, frame, schedules, visits
 from console.pages.visits import Visit, page
+from engine import contract
 from engine.actions import starting
 from engine.catalog import AnyJob
-from narrows import Job, contract, limited
+from narrows import Job, limited
 from narrows.jobs import Member
 from narrows.problems import Conflict, NotFound, Problem
 from principals.roles import Right

@@ -163,7 +163,7 @@ def _within(proposal: Proposal, *choices: Arguments) -> Arguments | None:
 
 def _card(visit: Visit, request: Request) -> dict[str, object]:
     proposal, state, grant = request.proposal, request.state_at(visit.now), getattr(request, "grant", None)
-    final = FinalCall(proposal.arguments, proposal.summary, proposal.preview)
+    final = FinalCall.as_proposed(proposal)
     if grant and not request.is_item:
         preview = DryRun.parse(grant.preview) if grant.preview else None
         final = FinalCall(codec.loads(grant.arguments), grant.summary, preview)

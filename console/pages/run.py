@@ -16,7 +16,7 @@ from engine.continuations import arrivals
 from narrows.problems import Invalid, NotFound, Problem
 from principals.queries import acceptors
 from principals.roles import Right
-from runs import queries
+from runs import history, queries
 from runs.models import Run
 from runs.states import MOVING, RunState
 
@@ -49,7 +49,7 @@ def event_page(visit: Visit, run_id: UUID, number: int) -> HttpResponse:
         raise NotFound("no_such_event", f"This run has events 1 to {run.events}.")
 
     def context() -> dict[str, object]:
-        return {"run": run, "entry": timeline.entry(queries.whole_event(run.id, number))}
+        return {"run": run, "entry": timeline.entry(history.whole_event(run.id, number))}
 
     return frame.show(visit, "runs/event.html", "runs", context, watched=number)
 
@@ -97,7 +97,7 @@ def _coverage(run: Run) -> dict[str, object]:
         "unapplied": [(tones.CALLS[state], reason, count) for state, reason, count in unapplied],
         "left_by_job": left,
         "other_reasons": covered.unresolved - listed,
-        "reported": queries.latest_events(run.id, 1, only="coverage.done"),
+        "reported": history.latest_events(run.id, 1, only="coverage.done"),
     }
 
 
@@ -107,8 +107,8 @@ def _history(visit: Visit, run: Run) -> dict[str, object]:
         "timeline": timeline.of(run, before=before, everything=everything),
         "everything": everything,
         "before": before,
-        "returned": queries.latest_events(run.id, 1, only="run.returned") if run.result else [],
-        "phases": [timeline.entry(each) for each in queries.latest_events(run.id, _MOST_SHOWN, only="phase.done")],
+        "returned": history.latest_events(run.id, 1, only="run.returned") if run.result else [],
+        "phases": [timeline.entry(each) for each in history.latest_events(run.id, _MOST_SHOWN, only="phase.done")],
     }
 
 

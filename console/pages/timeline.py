@@ -13,9 +13,9 @@ from approvals import queries as approvals
 from console.pages import tones
 from console.pages.tones import Status
 from narrows import codec
-from runs import queries
+from runs import history
+from runs.history import Logged
 from runs.models import Run
-from runs.queries import Logged
 
 WINDOW = 200
 
@@ -185,7 +185,7 @@ class Timeline:
 
 def of(run: Run, *, before: int | None, everything: bool) -> Timeline:
     hidden = None if everything else _routine(run)
-    logged = queries.latest_events(run.id, WINDOW + 1, before=before, without=hidden)
+    logged = history.latest_events(run.id, WINDOW + 1, before=before, without=hidden)
     entries: list[Entry] = []
     for each in entries_of(run.id, logged[-WINDOW:]):
         last = entries[-1] if entries and not everything else None
@@ -225,7 +225,7 @@ def entry(event: Logged, *, self_approved: bool = False) -> Entry:
 def _routine(run: Run) -> Q:
     """An item's story is on its batch's page. A grant by rule has no vote beside it to tell of it."""
     by_rule = Q(kind="request.granted", subject__in=approvals.granted_by_rule(run.id, WINDOW))
-    return (Q(kind__in=_ROUTINE) & ~by_rule) | queries.about_items(run.id)
+    return (Q(kind__in=_ROUTINE) & ~by_rule) | history.about_items(run.id)
 
 
 def _reads_alike(last: Entry, each: Entry) -> bool:

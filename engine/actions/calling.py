@@ -54,7 +54,7 @@ def call(account: Account, catalog: Catalog, wanted: Wanted, *, key: str) -> Out
     toolset = toolset_for(account, catalog, wanted.job)
     given = inputs.data(wanted.arguments, "arguments")
     parts = [wanted.job, wanted.tool, given, wanted.reason, str(wanted.run), wanted.on_behalf_of]
-    arrived = OutsideCall(account=account, key=inputs.stored_key(account, key), body_digest=_digest(parts))
+    arrived = OutsideCall(account=account, key=inputs.stored_key(account, key), body_digest=codec.digest_of(parts))
     if earlier := _by_key(arrived):
         return earlier
     return _store(account, toolset, wanted, _validate(toolset, wanted), arrived)
@@ -64,13 +64,13 @@ def call_or_join(account: Account, catalog: Catalog, wanted: Wanted) -> OutsideC
     """For callers that have no key: the same account, tool and arguments are the same call, for a while."""
     toolset = toolset_for(account, catalog, wanted.job)
     arguments = _validate(toolset, wanted)
-    body = _digest(["join", wanted.job, wanted.tool, _chosen(toolset, wanted, arguments), str(wanted.run)])
+    body = codec.digest_of(["join", wanted.job, wanted.tool, _chosen(toolset, wanted, arguments), str(wanted.run)])
     alike = OutsideCall.objects.filter(account=account, body_digest=body).select_related("run")
     last = alike.order_by("created_at").last()
     if last and _can_be_joined(last, is_write=wanted.tool in toolset.writes):
         return last
     # Two that race have both seen the same last call, so they make the same key and one of them joins the other.
-    key = outside.DERIVED + _digest([body, str(last and last.id)])[:48]
+    key = outside.DERIVED + codec.digest_of([body, str(last and last.id)])[:48]
     arrived = OutsideCall(account=account, key=key, body_digest=body)
     return _store(account, toolset, wanted, arguments, arrived)
 
@@ -110,7 +110,7 @@ def _chosen(toolset: Toolset, wanted: Wanted, arguments: Arguments) -> Arguments
     def is_default(name: str) -> bool:
         others = {other: value for other, value in wanted.arguments.items() if other != name}
         with suppress(InvalidArguments, KeyError):
-            return _digest(parameters.normalise(others, stored=True)[name]) == _digest(arguments[name])
+            return codec.digest_of(parameters.normalise(others, stored=True)[name]) == codec.digest_of(arguments[name])
         return False
 
     return {name: arguments[name] for name in wanted.arguments if not is_default(name)}
@@ -183,7 +183,3 @@ def _by_key(arrived: OutsideCall) -> OutsideCall | None:
     if used and used.body_digest != arrived.body_digest:
         raise starting.key_reused()
     return used
-
-
-def _digest(parts: object) -> str:
-    return codec.digest(codec.canonical(parts))

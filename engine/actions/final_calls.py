@@ -27,7 +27,7 @@ def of(catalog: Catalog, request: Request, ballot: Ballot, earlier: Sequence[Vot
     except scope.NotNarrower as error:
         raise Invalid("not_narrower", str(error), field=error.parameter) from None
     if not scope.changed(proposal.arguments, arguments):
-        return FinalCall(proposal.arguments, proposal.summary, proposal.preview)
+        return FinalCall.as_proposed(proposal)
     return _narrowed(catalog, request, arguments)
 
 

@@ -155,4 +155,4 @@ def _refused(run: Run, why: str) -> Conflict:
 
 
 def _digest(data: object) -> str:
-    return codec.digest(codec.canonical(data))
+    return codec.digest_of(data)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from uuid import UUID
 
+from django.contrib.sessions.models import Session
 from django.db.models import Q, QuerySet
 
 from approvals.actions import escalations, requests
@@ -16,8 +17,8 @@ from audit.models import Event, InUse
 from audit.offline.verifier import RESTORED
 from engine.catalog import Catalog
 from engine.stages import recovering, suspecting
+from engine.stint import Site, Stint
 from engine.stops import Suspend, Woken
-from engine.turn import Site, Turn
 from principals.actions import system_account
 from principals.models import RESTORE
 from runs import queries
@@ -34,6 +35,7 @@ def restore(actor: str, *, rehearsal: bool = False) -> Freeze:
     with changing_system(actor) as chain:
         InUse.objects.all().delete()
         Worker.objects.all().delete()
+        Session.objects.all().delete()
         newest = Event.objects.order_by("id").values_list("at", flat=True).last()
         chain.record(RESTORED, last_event_at=newest.isoformat() if newest else None)
         reason, by = f"{suspecting.WHY} Lift this once its owners have seen what was lost.", system_account(RESTORE)
@@ -67,14 +69,14 @@ def look_up(catalog: Catalog, calls: list[UUID]) -> Iterator[UUID]:
             change.wake()
             lease = leases.acquire(change, site.name, site.lease, site.offers)
         if lease:
-            turn = Turn(site, lease, change)
+            stint = Stint(site, lease, change)
             with suppress(Suspend, Woken):
                 if (
-                    catalog.write(turn.run.job_id, call.tool)
+                    catalog.write(stint.run.job_id, call.tool)
                     and (call := Call.objects.get(pk=call_id)).state == CallState.UNKNOWN
                 ):
-                    recovering.recover(turn, call)
-            with turn.changing() as change:
+                    recovering.recover(stint, call)
+            with stint.changing() as change:
                 leases.park(change, leases.Stop())
                 change.wake()
         yield call_id

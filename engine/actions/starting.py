@@ -54,12 +54,12 @@ def start(
 ) -> Started:
     """The same `key` again gives the same run. With `join`, so does an unfinished run with the same input."""
     job = startable(account, catalog, name)
-    body = codec.digest(codec.canonical([name, inputs.data(given, "input"), on_behalf_of]))
+    body = codec.digest_of([name, inputs.data(given, "input"), on_behalf_of])
     key = key and inputs.stored_key(account, key)
     if earlier := _by_key(account, key, body):
         return Started(earlier, False)
     arguments, behalf = validate_input(job, given), person(on_behalf_of)
-    join_key = codec.digest(codec.canonical([account.pk, arguments])) if join else ""
+    join_key = codec.digest_of([account.pk, arguments]) if join else ""
     lifecycle.register_jobs({name: job.owner})
     races = 0
     while True:

@@ -14,8 +14,8 @@ from engine.agent.fallback import Pause, Setbacks
 from engine.agent.models import NoReply
 from engine.agent.prompts import Prompt
 from engine.observing import spans
+from engine.stint import Stint
 from engine.stops import Suspend, Woken
-from engine.turn import Turn
 from narrows import limits
 from runs import budgets
 from runs.actions import steps
@@ -29,8 +29,8 @@ _NO_MODEL = "think() was given no models=, and NARROWS_MODELS is not set for thi
 
 
 class Buyer:
-    def __init__(self, turn: Turn, conversation: Conversation, named: Sequence[object]) -> None:
-        self._turn, self._conversation = turn, conversation
+    def __init__(self, stint: Stint, conversation: Conversation, named: Sequence[object]) -> None:
+        self._stint, self._conversation = stint, conversation
         self._named = named or (["scripted"] if models.stand_in else [])
         self._labels = [models.label(each) for each in self._named]
         self._keys = [fallback.key(place, label) for place, label in enumerate(self._labels)]
@@ -41,7 +41,7 @@ class Buyer:
         """Returns once the entry is recorded, and suspends the run until it can be."""
         self._kind, self._setbacks = kind, self._so_far()
         while True:
-            self._turn.require_running()
+            self._stint.require_running()
             chosen = fallback.choose(self._keys, self._setbacks, clock.now())
             if isinstance(chosen, Pause):
                 raise Suspend(Stop(Wait.MODEL, f"Waiting to ask again. {chosen.why}", chosen.until))
@@ -52,27 +52,27 @@ class Buyer:
                     return
 
     def _try(self, place: int, prompt: Prompt, keep: Callable[[Reply], Entry]) -> bool:
-        turn, asking = self._turn, None
+        stint, asking = self._stint, None
         pooling.step_out()  # The first use of a model imports its library.
         try:
             model = models.open_model(self._named[place])
             ceiling = model.ceiling(prompt)
-            if ceiling is None and any(Measure.USD in budgets.most(run) for run in turn.line):
+            if ceiling is None and any(Measure.USD in budgets.most(run) for run in stint.line):
                 raise NoReply("lasting", _NO_PRICE)
             asking = self._reserve(place, ceiling)
             pooling.step_out()
             with spans.timed("model", self._labels[place]) as work:
-                reply = self._usable(model.ask(prompt, turn.is_cancelled))
+                reply = self._usable(model.ask(prompt, stint.is_cancelled))
                 work.ends("answered")
         except NoReply as failure:
-            with turn.changing() as change:
+            with stint.changing() as change:
                 if asking:
                     _settle(change, asking, failure.billed)
                 self._set_back(place, failure)
                 self._note(change, Asking(setbacks=self._setbacks, reason=failure.why), self._labels[place])
             return False
         bought = reply.model_copy(update={"model": self._labels[place], "place": place, "setbacks": self._setbacks})
-        with turn.changing() as change:
+        with stint.changing() as change:
             _settle(change, asking, bought)
             self._conversation.append(change, keep(bought))
         return True
@@ -80,9 +80,9 @@ class Buyer:
     def _reserve(self, place: int, ceiling: int | None) -> Asking:
         """Committed before the request is sent, so that neither a crash nor a sibling can spend past a budget."""
         asking = Asking(setbacks=self._setbacks, model=self._labels[place], place=place, reserved_micro_usd=ceiling)
-        with self._turn.changing() as change:
-            self._turn.require_running()
-            self._turn.afford(_reserved(asking))
+        with self._stint.changing() as change:
+            self._stint.require_running()
+            self._stint.afford(_reserved(asking))
             change.charge(_reserved(asking))
             for run in change.line:
                 run.unpriced_turns += ceiling is None
@@ -125,8 +125,8 @@ class Buyer:
 
     def _give_up(self) -> None:
         known = [f"{name}: {self._setbacks[name].why}" for name in self._keys] or [_NO_MODEL]
-        with self._turn.deciding() as change:
-            self._turn.require_running()
+        with self._stint.deciding() as change:
+            self._stint.require_running()
             self._note(change, Asking(reason="No model gave a usable reply."), "")
             task = self._conversation.context.task
             summary = f"No model gives a usable reply for the task {task} of {change.run.job_id}."

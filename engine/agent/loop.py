@@ -29,19 +29,19 @@ if TYPE_CHECKING:
 
 class Loop:
     def __init__(self, replay: Replay, task: Task, step: Step, label: str) -> None:
-        self._replay, self._turn, self._task, self._step, self._label = replay, replay.turn, task, step, label
+        self._replay, self._stint, self._task, self._step, self._label = replay, replay.stint, task, step, label
         self._conversation = self._open()
         bound = Bound(by=f"the task {task.name}", only=task.toolbox.only)
         self._offers = offers.of(task, replay.remit.within(bound))
         self._hands = Hands(replay, task, self._conversation, label, bound)
-        self._buyer = Buyer(self._turn, self._conversation, task.models)
+        self._buyer = Buyer(self._stint, self._conversation, task.models)
 
     def run(self) -> None:
         """Returns once the task's step is done."""
         talk = self._conversation
         self._replay.order.skip(f"The task {self._task.name}", talk.context.position, talk.position)
         while self._step.state == StepState.PENDING:
-            self._turn.require_running()
+            self._stint.require_running()
             reply, since = last_turn(talk.entries)
             if reply and (calls := unanswered(talk.entries)):
                 if calls[0].name == ANSWER and not offers.wants_text(self._task):
@@ -54,7 +54,7 @@ class Loop:
                 self._ask()
 
     def _open(self) -> Conversation:
-        key, task, run_id = frames.key_of(self._step), self._task, self._turn.run.id
+        key, task, run_id = frames.key_of(self._step), self._task, self._stint.run.id
         if (found := Conversation(run_id, key)).entries:
             return found
         if task.acts:
@@ -71,7 +71,7 @@ class Loop:
             items=[item.model_copy(update=scope) for item in items],
             position=self._replay.order.position,
         )
-        with self._turn.changing() as change:
+        with self._stint.changing() as change:
             conversation.begin(change, key, context)
         return Conversation(run_id, key)
 
@@ -124,12 +124,12 @@ class Loop:
         return codec.storable(value)
 
     def _add(self, entry: Entry) -> None:
-        with self._turn.changing() as change:
+        with self._stint.changing() as change:
             self._conversation.append(change, entry)
 
     def _finish(self, answer: Json, last: Entry | None = None) -> None:
         talk = self._conversation
-        with self._turn.changing() as change:
+        with self._stint.changing() as change:
             if last:
                 talk.append(change, last)
             writes: Json = [talk.context.position, self._replay.order.position]

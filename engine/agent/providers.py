@@ -35,7 +35,7 @@ _GATEWAY_TIMEOUTS = (504, 524)
 _LINGER_SECONDS = 30
 
 _starting = threading.Lock()
-_lingering: set[asyncio.Task[None]] = set()
+_lingering: dict[int, asyncio.Task[None]] = {}
 
 
 class Provided:
@@ -116,8 +116,9 @@ def _linger(model: Model) -> None:
         async with model:
             await asyncio.sleep(_LINGER_SECONDS)
 
-    _lingering.add(task := asyncio.create_task(stay_open()))
-    task.add_done_callback(_lingering.discard)
+    if id(model) not in _lingering:
+        _lingering[id(model)] = task = asyncio.create_task(stay_open())
+        task.add_done_callback(lambda _: _lingering.pop(id(model)))
 
 
 def _event_loop() -> asyncio.AbstractEventLoop:

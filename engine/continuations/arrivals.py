@@ -6,8 +6,8 @@ from audit.queries import events
 from engine.continuations.document import Source
 from narrows import codec
 from narrows.problems import Conflict
+from runs.history import event_facts, whole_event
 from runs.models import Run
-from runs.queries import event_facts, whole_event
 
 IMPORTED, HANDED_OVER = "run.imported", "run.handed_over"
 

@@ -209,4 +209,4 @@ class Continuation(Piece, frozen=True):
 
 def seal_of(data: Arguments) -> str:
     """It shows damage and edits. It is not a signature."""
-    return codec.digest(codec.canonical({name: value for name, value in data.items() if name != "digest"}))
+    return codec.digest_of({name: value for name, value in data.items() if name != "digest"})

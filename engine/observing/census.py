@@ -16,8 +16,9 @@ from approvals.states import EscalationState, RequestState
 from audit import clock
 from audit import queries as history
 from engine.observing import readiness
+from runs.fleet import fleet
 from runs.models import Run
-from runs.queries import calls_in_flight, fleet
+from runs.queries import calls_in_flight
 from runs.states import FINAL
 
 

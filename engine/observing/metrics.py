@@ -5,7 +5,7 @@ from prometheus_client import Gauge, Histogram
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
 
 WORK = Histogram(
-    "narrows_work_seconds", "Turns, reads, writes and model calls.", ["kind", "name", "outcome"], buckets=_SECONDS
+    "narrows_work_seconds", "Stints, reads, writes and model calls.", ["kind", "name", "outcome"], buckets=_SECONDS
 )
 GRANT_WAIT = Histogram("narrows_grant_wait_seconds", "From a grant to its first claim.", buckets=_SECONDS)
 THREADS = Gauge("narrows_worker_threads", "A worker's threads for runs.", ["state"])

@@ -7,8 +7,8 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 
 from audit import clock
+from runs.fleet import fleet
 from runs.models import Run
-from runs.queries import fleet
 from runs.states import RunState
 
 

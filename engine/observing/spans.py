@@ -33,17 +33,17 @@ _tracer = trace.get_tracer("narrows")
 
 
 @contextmanager
-def turn(held: InHand) -> Iterator[Work]:
+def stint(held: InHand) -> Iterator[Work]:
     token = in_hand.set(held)
     try:
-        with timed("turn", held.job) as work:
+        with timed("stint", held.job) as work:
             yield work
     finally:
         in_hand.reset(token)
 
 
 @contextmanager
-def timed(kind: Literal["turn", "read", "write", "model"], name: str, **facts: str | int) -> Iterator[Work]:
+def timed(kind: Literal["stint", "read", "write", "model"], name: str, **facts: str | int) -> Iterator[Work]:
     began, work = time.monotonic(), Work()
     # An exception's text could hold what a run's erasure must remove.
     with _tracer.start_as_current_span(f"{kind} {name}", record_exception=False, set_status_on_exception=False) as span:

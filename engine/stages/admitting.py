@@ -24,7 +24,7 @@ def names(tool: AnyWrite, arguments: Arguments) -> tuple[str, str]:
 
 
 def given_digest(prepared: Prepared[Any]) -> str:
-    return codec.digest(codec.canonical(codec.storable(prepared.given)))
+    return codec.digest_of(codec.storable(prepared.given))
 
 
 def key_of(call: Call, seed: str) -> UUID:
@@ -39,4 +39,4 @@ def read_digest(prepared: Prepared[Any], arguments: Arguments) -> str:
 
 
 def step_digest(arguments: object) -> str:
-    return codec.digest(codec.canonical(arguments))[:32]
+    return codec.digest_of(arguments)[:32]

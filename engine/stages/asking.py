@@ -13,14 +13,14 @@ from approvals.policy import Policy
 from approvals.proposal import Basis, Proposal
 from approvals.states import LIVE, EscalationKind, RequestState
 from audit import clock
-from engine import faults, recovery
+from engine import contract, faults, recovery
 from engine.catalog import AnyWrite
 from engine.hooks import HookFailed, Hooks, ToolRedefined
 from engine.remit import Remit
 from engine.stages import admitting, drift, looking_up, repeats, suspecting
+from engine.stint import Stint
 from engine.stops import Suspend, Woken
-from engine.turn import Turn
-from narrows import Denied, Duplicate, Failed, NarrowsError, NotAllowed, codec, contract
+from narrows import Denied, Duplicate, Failed, NarrowsError, NotAllowed, codec
 from narrows.codec import Arguments
 from runs import budgets
 from runs.actions import calls
@@ -33,48 +33,48 @@ from runs.states import CallState, Wait
 MOST_HOOK_TRIES = 3
 
 
-def granted(turn: Turn, call: Call) -> Request | None:
+def granted(stint: Stint, call: Call) -> Request | None:
     """The call's request if it has a live grant. Otherwise takes one step toward that, or suspends."""
     request = None if call._state.adding else latest_request(call)
     if request is None or request.state not in LIVE:
-        _ask(turn, call, request)
+        _ask(stint, call, request)
     elif request.state == RequestState.GRANTED and not request.is_overdue(clock.reckoned()):
         return request
     elif request.is_item and request.state == RequestState.PENDING:
         raise Suspend(Stop(Wait.APPROVAL))
     else:
-        raise Suspend(tend(turn, request))
+        raise Suspend(tend(stint, request))
     return None
 
 
-def tend(turn: Turn, request: Request, rules: Policy | None = None) -> Stop:
+def tend(stint: Stint, request: Request, rules: Policy | None = None) -> Stop:
     """Keeps a live request true to the clock, the rules and the people there are. Returns what it waits for.
 
     `rules` are given for a request that has only just been made under them.
     """
     if request.is_overdue(clock.reckoned() if rules else clock.now()):
-        with turn.deciding() as change:
+        with stint.deciding() as change:
             requests.expire(change, request)
         raise Woken
     if request.state != RequestState.PENDING:
         return Stop()
-    if request.judged_under != (rules := rules or policy.in_force(*turn.run.path)).stamp:
-        with turn.deciding() as change:
+    if request.judged_under != (rules := rules or policy.in_force(*stint.run.path)).stamp:
+        with stint.deciding() as change:
             grants.bind(change, request, rules)
         raise Woken
     required = request.requirement
-    if quorum.missing(required, people := quorum.eligible(turn.run, required)):
+    if quorum.missing(required, people := quorum.eligible(stint.run, required)):
         names = ", ".join(person.username for person in people[:20]) or "nobody"
         known = [required.sentence, f"Those with a vote on it: {names}.", "Whoever started the run has none."]
-        with turn.deciding() as change:
+        with stint.deciding() as change:
             summary = f"Too few people can approve {request.proposal.tool}."
             escalations.open_escalation(change, EscalationKind.QUORUM, summary, known)
         return Stop()
     return Stop(Wait.APPROVAL, f"Waiting for a decision on {request.proposal.tool}.", request.decide_by)
 
 
-def refuse(turn: Turn, call: Call, error: NarrowsError) -> None:
-    with _deciding_on(turn, call) as change:
+def refuse(stint: Stint, call: Call, error: NarrowsError) -> None:
+    with _deciding_on(stint, call) as change:
         calls.end(change, call, error)
 
 
@@ -89,78 +89,78 @@ def hold_until_retry(call: Call, deadline: datetime | None = None) -> None:
         raise Suspend(Stop(Wait.RETRY, reason, min(call.retry_at, deadline or call.retry_at)))
 
 
-def _ask(turn: Turn, call: Call, previous: Request | None) -> None:
+def _ask(stint: Stint, call: Call, previous: Request | None) -> None:
     hold_until_retry(call)
-    tool = turn.tool_for(call)
-    if tool is None or turn.job is None:
-        return escalate_missing(turn, call)
-    overruled = repeats.overruled(turn, call) if previous is None else []
+    tool = stint.tool_for(call)
+    if tool is None or stint.job is None:
+        return escalate_missing(stint, call)
+    overruled = repeats.overruled(stint, call) if previous is None else []
     is_new = call._state.adding or (call.carried_key and not call.batch_id and not call.escalations.exists())
-    if is_new and _escalate_if_repeated(turn, call, overruled):
+    if is_new and _escalate_if_repeated(stint, call, overruled):
         return None
     if holder := once_holder(call):
-        return refuse(turn, call, duplicate_of(holder))
-    if suspecting.is_unchecked(turn, call):
-        with _deciding_on(turn, call) as change:
+        return refuse(stint, call, duplicate_of(holder))
+    if suspecting.is_unchecked(stint, call):
+        with _deciding_on(stint, call) as change:
             return suspecting.suspect(change, call)
 
     # After "it did not happen" the key is kept, so the arguments must be those that were sent with it, unnarrowed.
     sent = None if call._state.adding else next(reversed(attempts_of(call.id)), None)
-    hooks = Hooks(tool, call.key, turn.is_cancelled)
+    hooks = Hooks(tool, call.key, stint.is_cancelled)
     try:
         arguments = tool.parameters.normalise(codec.loads((sent or call).arguments), stored=True)
-        if call.ruled_out and looking_up.found(turn, call, tool):
+        if call.ruled_out and looking_up.found(stint, call, tool):
             return None
-        proposal = _draft(turn, Remit.of(turn.run, turn.job, turn.site.catalog), tool, call, arguments, hooks)
+        proposal = _draft(stint, Remit.of(stint.run, stint.job, stint.site.catalog), tool, call, arguments, hooks)
         if previous:
             drift.check_since(previous, proposal)
     except NotAllowed as error:
-        return _escalate_changed(turn, call, error.reason)
+        return _escalate_changed(stint, call, error.reason)
     except Failed as error:
-        return _escalate_changed(turn, call, f"The stored arguments no longer fit {call.tool}. {error.reason}")
+        return _escalate_changed(stint, call, f"The stored arguments no longer fit {call.tool}. {error.reason}")
     except drift.Objection as objection:
-        with _deciding_on(turn, call) as change:
+        with _deciding_on(stint, call) as change:
             return requests.react_to_change(change, call, objection.why, objection.changes, objection.reaction)
     except HookFailed as error:
-        return _after_failed_hook(turn, call, error, asked_before=previous is not None)
+        return _after_failed_hook(stint, call, error, asked_before=previous is not None)
 
-    rules, subject = policy.in_force(*turn.run.path), policy.subject_of(proposal)
+    rules, subject = policy.in_force(*stint.run.path), policy.subject_of(proposal)
     if (required := rules.require(subject)).forbidden:
-        return refuse(turn, call, Denied(required.forbidden))
+        return refuse(stint, call, Denied(required.forbidden))
     standing = policy.granting(rules, subject, clock.reckoned())
-    if standing and not _is_routine(turn, call, proposal, was_asked=bool(previous or overruled)):
+    if standing and not _is_routine(stint, call, proposal, was_asked=bool(previous or overruled)):
         standing = None
     request = Request(call=call, number=previous.number + 1 if previous else 1, judged_under=rules.stamp)
     if call.batch_id and not standing:
         request.place, request.group = call.position, proposal.group
 
     def store(change: Change) -> None:
-        _propose_if_new(turn, change, call)
+        _propose_if_new(stint, change, call)
         calls.describe(change, call, target=proposal.target, once=proposal.once, kind=proposal.kind)
         requests.store(change, request, proposal, required, asks_people=not standing, reads=hooks.reads)
 
     faults.reach(faults.Point.BEFORE_REQUEST, call.tool)
     if standing and rules.book:
-        with turn.deciding(under_control=True) as change:
+        with stint.deciding(under_control=True) as change:
             store(change)
             grants.grant_by_rule(change, request, rules.book, standing)
     else:
-        turn.commit(store, deciding=True)
+        stint.commit(store, deciding=True)
     faults.reach(faults.Point.AFTER_REQUEST, call.tool)
     if not standing:
-        raise Suspend(Stop(Wait.APPROVAL) if request.is_item else tend(turn, request, rules))
+        raise Suspend(Stop(Wait.APPROVAL) if request.is_item else tend(stint, request, rules))
     return None
 
 
-def _is_routine(turn: Turn, call: Call, proposal: Proposal, *, was_asked: bool) -> bool:
+def _is_routine(stint: Stint, call: Call, proposal: Proposal, *, was_asked: bool) -> bool:
     """Whether a standing rule may grant it. `was_asked`: people may already have refused or narrowed it."""
-    root = turn.line[0]
+    root = stint.line[0]
     is_in_doubt = root.origin or root.restored_at or drift.is_in_doubt(proposal.basis)
-    return not (was_asked or is_in_doubt or repeats.is_by_a_model(turn, call, proposal))
+    return not (was_asked or is_in_doubt or repeats.is_by_a_model(stint, call, proposal))
 
 
-def _after_failed_hook(turn: Turn, call: Call, error: HookFailed, *, asked_before: bool) -> None:
-    with _deciding_on(turn, call) as change:
+def _after_failed_hook(stint: Stint, call: Call, error: HookFailed, *, asked_before: bool) -> None:
+    with _deciding_on(stint, call) as change:
         if call.tries + 1 < MOST_HOOK_TRIES and not isinstance(error, ToolRedefined):
             calls.back_off(change, call, error.hook, error.why, recovery.backoff(call.tries + 1))
         elif asked_before:
@@ -173,12 +173,12 @@ def _after_failed_hook(turn: Turn, call: Call, error: HookFailed, *, asked_befor
             calls.end(change, call, Failed(f"{call.tool} could not be proposed. {error}"))
 
 
-def escalate_missing(turn: Turn, call: Call) -> None:
-    _escalate_changed(turn, call, f"No worker has the tool {call.tool} in the job {turn.run.job_id}.")
+def escalate_missing(stint: Stint, call: Call) -> None:
+    _escalate_changed(stint, call, f"No worker has the tool {call.tool} in the job {stint.run.job_id}.")
 
 
-def _escalate_changed(turn: Turn, call: Call, why: str) -> None:
-    with _deciding_on(turn, call) as change:
+def _escalate_changed(stint: Stint, call: Call, why: str) -> None:
+    with _deciding_on(stint, call) as change:
         summary = f"{call.tool} cannot go on with the code that is deployed."
         known = [why, "The write has not run."]
         # What is wrong for one item of a batch is wrong for the rest, so it halts them all.
@@ -186,7 +186,7 @@ def _escalate_changed(turn: Turn, call: Call, why: str) -> None:
         escalations.open_escalation(change, EscalationKind.CHANGED_CODE, summary, known, call=about)
 
 
-def _draft(turn: Turn, remit: Remit, tool: AnyWrite, call: Call, arguments: Arguments, hooks: Hooks) -> Proposal:
+def _draft(stint: Stint, remit: Remit, tool: AnyWrite, call: Call, arguments: Arguments, hooks: Hooks) -> Proposal:
     job, terms = remit.job, tool.terms
     remit.require(tool, arguments)
     hooks.require_same_definition(arguments)
@@ -201,7 +201,7 @@ def _draft(turn: Turn, remit: Remit, tool: AnyWrite, call: Call, arguments: Argu
     return Proposal(
         nonce=secrets.token_hex(16),
         job=job.name,
-        above=turn.run.path[:-1],
+        above=stint.run.path[:-1],
         call=call.key,
         tool=tool.name,
         kind=tool.kind,
@@ -224,21 +224,21 @@ def _draft(turn: Turn, remit: Remit, tool: AnyWrite, call: Call, arguments: Argu
         start_within=terms.start_within,
         if_interrupted=contract.if_interrupted(tool),
         reads_back="read_back" in tool.hooks,
-        done_when=_done_when(turn),
+        done_when=_done_when(stint),
         group=hooks.group(arguments) if call.batch_id else "",
     )
 
 
-def _done_when(turn: Turn) -> str | None:
+def _done_when(stint: Stint) -> str | None:
     """The nearest check: a child's write is often checked only by a job above it."""
-    jobs = (turn.site.catalog.get(name) for name in reversed(turn.run.path))
+    jobs = (stint.site.catalog.get(name) for name in reversed(stint.run.path))
     return next((job.done_means for job in jobs if job and job.done_means), None)
 
 
-def _escalate_if_repeated(turn: Turn, call: Call, refused: list[Call]) -> bool:
+def _escalate_if_repeated(stint: Stint, call: Call, refused: list[Call]) -> bool:
     if not repeats.is_too_often(call, refused):
         return False
-    with _deciding_on(turn, call) as change:
+    with _deciding_on(stint, call) as change:
         summary = f"{call.tool} is proposed again after {len(refused)} refusals."
         latest = refused[-repeats.MOST_SAME_REFUSALS :]
         known = [
@@ -250,14 +250,14 @@ def _escalate_if_repeated(turn: Turn, call: Call, refused: list[Call]) -> bool:
 
 
 @contextmanager
-def _deciding_on(turn: Turn, call: Call) -> Iterator[Change]:
-    with turn.deciding() as change:
-        _propose_if_new(turn, change, call)
+def _deciding_on(stint: Stint, call: Call) -> Iterator[Change]:
+    with stint.deciding() as change:
+        _propose_if_new(stint, change, call)
         yield change
 
 
-def _propose_if_new(turn: Turn, change: Change, call: Call) -> None:
+def _propose_if_new(stint: Stint, change: Change, call: Call) -> None:
     """A new call is stored with whatever first happens to it, which saves a commit."""
     if call._state.adding:
-        turn.afford(budgets.CALL)
+        stint.afford(budgets.CALL)
         calls.propose(change, call)

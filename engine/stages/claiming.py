@@ -9,8 +9,8 @@ from approvals.lookups import latest_request
 from approvals.states import RequestState
 from engine.stages import asking, authority
 from engine.stages.finalizing import Cleared, require_free
+from engine.stint import Stint
 from engine.stops import Woken
-from engine.turn import Turn
 from narrows import codec
 from runs.actions import calls
 from runs.lookups import attempts_of, once_holder
@@ -28,15 +28,15 @@ class Claim:
     """The attempt's deadline, on this process's monotonic clock."""
 
 
-def claim(turn: Turn, call: Call, cleared: Cleared, *, not_after: datetime | None = None) -> Claim | None:
+def claim(stint: Stint, call: Call, cleared: Cleared, *, not_after: datetime | None = None) -> Claim | None:
     """Checks everything again under the locks, trusting nothing that was read before them."""
     tool, first = cleared.tool, call.state == CallState.WAITING
-    with turn.deciding(under_control=True) as change:
+    with stint.deciding(under_control=True) as change:
         expires = time.monotonic() + tool.timeout
-        if not turn.running:
+        if not stint.running:
             raise Woken  # Pausing an ancestor raises no counter here.
         if first:
-            turn.afford({})
+            stint.afford({})
         request = latest_request(call)
         if request is None or request.state != (RequestState.GRANTED if first else RequestState.USED):
             raise Woken
@@ -70,7 +70,7 @@ def claim(turn: Turn, call: Call, cleared: Cleared, *, not_after: datetime | Non
             comment=warrant.comment,
             idempotent=tool.terms.idempotent_for is not None,
             reads_back="read_back" in tool.hooks,
-            worker=turn.site.name,
+            worker=stint.site.name,
             started_at=change.now,
             deadline=change.now + timedelta(seconds=tool.timeout),
         )

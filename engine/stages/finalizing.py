@@ -10,8 +10,8 @@ from engine.hooks import HookFailed, Hooks, ToolRedefined
 from engine.remit import Remit
 from engine.stages import admitting, asking, drift
 from engine.stages.drift import Objection
+from engine.stint import Stint
 from engine.stops import Suspend, Woken
-from engine.turn import Turn
 from narrows import Failed, codec
 from narrows.codec import Arguments, Json
 from runs import lookups
@@ -33,24 +33,24 @@ class Cleared:
     reads: list[Json]
 
 
-def require_writer(turn: Turn, request: Request) -> None:
-    if not turn.site.writes:
+def require_writer(stint: Stint, request: Request) -> None:
+    if not stint.site.writes:
         reason = "Approved, and waiting for a worker that is allowed to write (--allow-writes)."
         raise Suspend(Stop(Wait.WRITES, reason, request.grant.start_by, needs=WRITES))
 
 
-def finalize(turn: Turn, call: Call, request: Request, tool: AnyWrite) -> Cleared:
+def finalize(stint: Stint, call: Call, request: Request, tool: AnyWrite) -> Cleared:
     """Raises Objection if the grant no longer stands for what would happen."""
     proposal = request.proposal
     if tool.fingerprint != proposal.fingerprint:
         reason = f"Waiting for a worker that has {call.tool} as it was approved."
-        turn.leave_for_another(version_need(proposal.job, proposal.fingerprint), reason)
+        stint.leave_for_another(version_need(proposal.job, proposal.fingerprint), reason)
         raise Objection(f"The code or the contract of {call.tool} has changed since it was shown.")
     arguments = codec.loads(request.grant.arguments)
     try:
         values = tool.parameters.decode(arguments)
         names = admitting.names(tool, arguments)
-        Remit.of(turn.run, turn.site.catalog[proposal.job], turn.site.catalog).require(tool, proposal.arguments)
+        Remit.of(stint.run, stint.site.catalog[proposal.job], stint.site.catalog).require(tool, proposal.arguments)
     except Failed as error:
         raise Objection(f"The granted arguments are no longer valid. {error.reason}") from None
     if names != (proposal.target, proposal.once):
@@ -60,16 +60,16 @@ def finalize(turn: Turn, call: Call, request: Request, tool: AnyWrite) -> Cleare
     require_free(target, call, request)
     _require_its_turn(call, request)
     asking.hold_until_retry(call, request.grant.start_by)
-    hooks = Hooks(tool, call.key, turn.is_cancelled)
+    hooks = Hooks(tool, call.key, stint.is_cancelled)
     try:
         hooks.require_same_definition(arguments)
-        drift.check_pins(hooks, turn.site.catalog[proposal.job], proposal.basis)
+        drift.check_pins(hooks, stint.site.catalog[proposal.job], proposal.basis)
         # With the proposed arguments, as when they were pinned: narrower ones could give other facts.
         drift.check_facts(proposal.facts, hooks.facts(proposal.arguments), proposal.on_change)
     except ToolRedefined as error:
         raise Objection(error.why, "escalate") from None
     except HookFailed as error:
-        raise postpone(turn, call, error) from None
+        raise postpone(stint, call, error) from None
     return Cleared(tool, request, arguments, values, target.claims, hooks.reads)
 
 
@@ -88,8 +88,8 @@ def _require_its_turn(call: Call, request: Request) -> None:
             raise Suspend(Stop(Wait.TARGET, reason, request.grant.start_by))
 
 
-def postpone(turn: Turn, call: Call, error: HookFailed) -> Woken:
+def postpone(stint: Stint, call: Call, error: HookFailed) -> Woken:
     """What cannot be read is tried again, for as long as the grant lasts."""
-    with turn.deciding() as change:
+    with stint.deciding() as change:
         calls.back_off(change, call, error.hook, error.why, recovery.backoff(call.tries + 1))
     return Woken()

@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import Any
 
 from audit import clock
-from engine import bodies, recovery
+from engine import bodies, failures, recovery
 from engine.live import Live
 from engine.observing import spans
+from engine.stint import Stint
 from engine.stops import Suspend
-from engine.turn import Turn
 from narrows import Failed, ReadTool, codec
 from narrows.codec import Arguments, Json
 from narrows.limits import LimitExceeded
@@ -19,11 +19,11 @@ from runs.models import Step
 from runs.states import StepState, Wait
 
 
-def read(turn: Turn, tool: ReadTool[Any, Any], arguments: Arguments, step: Step) -> None:
+def read(stint: Stint, tool: ReadTool[Any, Any], arguments: Arguments, step: Step) -> None:
     """Leaves the step done or failed, or suspends the run until its next try."""
     if step.due_at and clock.now() < step.due_at:
         raise _retrying(step, step.due_at)
-    live = Live(f"the tool {tool.name}", turn.is_cancelled)
+    live = Live(f"the tool {tool.name}", stint.is_cancelled)
     step.tries += 1
     with spans.timed("read", tool.name, attempt=step.tries) as work:
         outcome = bodies.run_read(tool, tool.parameters.decode(arguments), live.setting, step.tries)
@@ -39,25 +39,17 @@ def read(turn: Turn, tool: ReadTool[Any, Any], arguments: Arguments, step: Step)
             steps.record(change, step, StepState.PENDING, due_at=due_at, reason=outcome.why, **facts)
         else:
             failure = Failed(f"{tool.name} failed: {outcome.why}", error=type(outcome.error).__name__)
-            steps.record(change, step, StepState.FAILED, **failure_facts(failure), **facts)
+            steps.record(change, step, StepState.FAILED, **failures.facts(failure), **facts)
 
-    turn.commit(store)
+    stint.commit(store)
     if step.due_at:
         raise _retrying(step, step.due_at)
 
 
-def refuse(turn: Turn, step: Step, given: Json, failure: Failed) -> None:
-    with turn.changing() as change:
-        facts: dict[str, Any] = {"arguments": given, **failure_facts(failure)}
+def refuse(stint: Stint, step: Step, given: Json, failure: Failed) -> None:
+    with stint.changing() as change:
+        facts: dict[str, Any] = {"arguments": given, **failures.facts(failure)}
         steps.record(change, step, StepState.FAILED, **facts)
-
-
-def failure_facts(failure: Failed) -> dict[str, Any]:
-    return {"raises": public_name(failure), "reason": failure.reason, "error": failure.error}
-
-
-def public_name(error: Exception) -> str:
-    return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == Failed.__module__)
 
 
 def _retrying(step: Step, until: datetime) -> Suspend:

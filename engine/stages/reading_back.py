@@ -5,7 +5,7 @@ from approvals.states import EscalationKind
 from engine import recovery
 from engine.hooks import HookFailed, Hooks
 from engine.stages import asking
-from engine.turn import Turn
+from engine.stint import Stint
 from narrows import codec
 from runs.actions import calls
 from runs.changes import Change
@@ -13,23 +13,23 @@ from runs.models import Call
 from runs.states import ReadBack
 
 
-def read_back(turn: Turn, call: Call) -> None:
+def read_back(stint: Stint, call: Call) -> None:
     asking.hold_until_retry(call)
-    tool = turn.tool_for(call)
+    tool = stint.tool_for(call)
     if tool is None or "read_back" not in tool.hooks or call.applied_attempt is None:
-        with turn.deciding() as change:
+        with stint.deciding() as change:
             return fail(change, call, f"No worker has the read_back hook of {call.tool} any more.")
-    hooks = Hooks(tool, call.key, turn.is_cancelled)
+    hooks = Hooks(tool, call.key, stint.is_cancelled)
     try:
         observed = hooks.read_back(codec.loads(call.applied_attempt.arguments), codec.loads(call.receipt))
         if observed is None or observed is False:
             raise HookFailed("read_back", f"It returned {observed}: the target does not show the write.")
     except HookFailed as error:
-        with turn.deciding() as change:
+        with stint.deciding() as change:
             if call.tries + 1 >= asking.MOST_HOOK_TRIES:
                 return fail(change, call, str(error))
             return calls.back_off(change, call, error.hook, error.why, recovery.backoff(call.tries + 1))
-    with turn.deciding() as change:
+    with stint.deciding() as change:
         return calls.record_read_back(change, call, ReadBack.CONFIRMED, observed, reads=hooks.reads)
 
 

@@ -15,8 +15,8 @@ from engine import recovery
 from engine.catalog import AnyWrite, version_need
 from engine.hooks import HookFailed, Hooks
 from engine.stages import asking, finalizing, looking_up, suspecting
+from engine.stint import Stint
 from engine.stops import Suspend
-from engine.turn import Turn
 from narrows import NotApplied, codec
 from runs.actions import calls
 from runs.actions.leases import Stop
@@ -27,18 +27,18 @@ from runs.states import IN_DOUBT, AttemptState, CallState, Wait
 Looked = Literal["none", "absent", "failed"]
 
 
-def recover(turn: Turn, call: Call) -> tuple[Request, AnyWrite, datetime | None] | None:
+def recover(stint: Stint, call: Call) -> tuple[Request, AnyWrite, datetime | None] | None:
     """The grant, the tool and the latest start, if the call should be sent again now."""
     attempts = list(call.attempts.order_by("number"))
     if any(attempt.state == AttemptState.SENT for attempt in attempts):
-        with turn.deciding() as change:
+        with stint.deciding() as change:
             abandon(change, call)
         return None
     if queries.open_escalations(call.run_id).filter(call=call, kind=EscalationKind.UNKNOWN_OUTCOME).exists():
         raise Suspend
-    tool, request = turn.tool_for(call), latest_request(call)
+    tool, request = stint.tool_for(call), latest_request(call)
     if tool is None:
-        ask_owner(turn, call, f"No worker has the tool {call.tool} any more.")
+        ask_owner(stint, call, f"No worker has the tool {call.tool} any more.")
         return None
 
     asking.hold_until_retry(call)
@@ -47,7 +47,7 @@ def recover(turn: Turn, call: Call) -> tuple[Request, AnyWrite, datetime | None]
     failure = None
     if doubted and "lookup" in tool.hooks:
         try:
-            if looking_up.found(turn, call, tool):
+            if looking_up.found(stint, call, tool):
                 return None
             looked = "absent"
         except HookFailed as error:
@@ -55,26 +55,26 @@ def recover(turn: Turn, call: Call) -> tuple[Request, AnyWrite, datetime | None]
 
     if request is None or attempts[-1].is_suspected:
         cleared_at = suspecting.cleared_at(call, tool, attempts) if looked == "absent" else None
-        _after_restore(turn, call, cleared_at, now, failure)
+        _after_restore(stint, call, cleared_at, now, failure)
         return None
     if tool.fingerprint != request.proposal.fingerprint:
         # What makes a resend safe is the contract that the attempt was sent under, and not today's.
         reason = f"Waiting for a worker that has {call.tool} as it was sent."
-        turn.leave_for_another(version_need(turn.run.job_id, request.proposal.fingerprint), reason)
-        ask_owner(turn, call, f"{call.tool} has changed since it was sent, so it is not sent again.")
+        stint.leave_for_another(version_need(stint.run.job_id, request.proposal.fingerprint), reason)
+        ask_owner(stint, call, f"{call.tool} has changed since it was sent, so it is not sent again.")
         return None
     verdict = recovery.decide(_situation(call, tool, request, attempts, now, looked))
     if isinstance(verdict, recovery.AskOwner):
-        ask_owner(turn, call, f"{verdict.why} {failure or ''}".strip())
+        ask_owner(stint, call, f"{verdict.why} {failure or ''}".strip())
     elif isinstance(verdict, recovery.LookAgain):
         if failure:
-            raise finalizing.postpone(turn, call, failure)
+            raise finalizing.postpone(stint, call, failure)
         raise Suspend(Stop(Wait.OUTCOME, f"The outcome of {call.tool} is unknown, and is being looked up.", verdict.at))
     elif clock.now() >= request.grant.start_by:
-        ask_owner(turn, call, "It would be safe to send again, but its grant has expired.")
-    elif turn.run.is_final:
-        ask_owner(turn, call, "The run was cancelled, so it is not sent again.")
-    elif not turn.running:
+        ask_owner(stint, call, "It would be safe to send again, but its grant has expired.")
+    elif stint.run.is_final:
+        ask_owner(stint, call, "The run was cancelled, so it is not sent again.")
+    elif not stint.running:
         reason = f"The outcome of {call.tool} is unknown. It is not sent again while the run is held."
         raise Suspend(Stop(Wait.OUTCOME, reason, request.grant.start_by))
     elif now < verdict.not_before:
@@ -86,33 +86,33 @@ def recover(turn: Turn, call: Call) -> tuple[Request, AnyWrite, datetime | None]
 
 
 def _after_restore(
-    turn: Turn, call: Call, cleared_at: datetime | None, now: datetime, failure: HookFailed | None
+    stint: Stint, call: Call, cleared_at: datetime | None, now: datetime, failure: HookFailed | None
 ) -> None:
     """It is never sent again on a grant from before the restore."""
     if failure and call.tries + 1 < recovery.MOST_LOOKUP_FAILURES:
-        raise finalizing.postpone(turn, call, failure)
-    if cleared_at is None or turn.run.is_final:
-        ask_owner(turn, call, f"No lookup can show that it did not happen. {failure or ''}".strip())
+        raise finalizing.postpone(stint, call, failure)
+    if cleared_at is None or stint.run.is_final:
+        ask_owner(stint, call, f"No lookup can show that it did not happen. {failure or ''}".strip())
     elif now < cleared_at:
         raise Suspend(Stop(Wait.OUTCOME, f"{suspecting.WHY} {call.tool} is being looked up.", cleared_at))
     else:
-        with turn.deciding() as change:
+        with stint.deciding() as change:
             suspecting.clear(change, call)
 
 
-def found_before_claim(turn: Turn, call: Call, request: Request, tool: AnyWrite) -> bool:
+def found_before_claim(stint: Stint, call: Call, request: Request, tool: AnyWrite) -> bool:
     """A call that the owner ruled out is looked up once more before it is sent afresh."""
     if not call.ruled_out:
         return False
     asking.hold_until_retry(call, request.grant.start_by)
     try:
-        return looking_up.found(turn, call, tool)
+        return looking_up.found(stint, call, tool)
     except HookFailed as error:
-        raise finalizing.postpone(turn, call, error) from None
+        raise finalizing.postpone(stint, call, error) from None
 
 
 def abandon(change: Change, call: Call) -> None:
-    """An attempt that is still open when a turn begins was made by a worker that has lost the run."""
+    """An attempt that is still open when a stint begins was made by a worker that has lost the run."""
     for attempt in call.attempts.filter(state=AttemptState.SENT):
         why = f"Worker {attempt.worker} was lost after it claimed the write."
         calls.end_attempt(change, attempt, AttemptState.UNKNOWN, why)
@@ -120,20 +120,20 @@ def abandon(change: Change, call: Call) -> None:
             calls.lose_sight(change, call)
 
 
-def ask_owner(turn: Turn, call: Call, why: str, changes: Sequence[Difference] = ()) -> None:
-    hints = _glimpse(turn, call)
-    with turn.deciding() as change:
-        escalate(change, turn, call, why, changes, hints)
+def ask_owner(stint: Stint, call: Call, why: str, changes: Sequence[Difference] = ()) -> None:
+    hints = _glimpse(stint, call)
+    with stint.deciding() as change:
+        escalate(change, stint, call, why, changes, hints)
 
 
 def escalate(
-    change: Change, turn: Turn, call: Call, why: str, changes: Sequence[Difference] = (), hints: Sequence[str] = ()
+    change: Change, stint: Stint, call: Call, why: str, changes: Sequence[Difference] = (), hints: Sequence[str] = ()
 ) -> None:
     attempts = list(call.attempts.order_by("number"))
     if not any(attempt.state in IN_DOUBT for attempt in attempts):
         calls.end(change, call, NotApplied(f"It was never sent. {why}"))
         return
-    tool = turn.site.catalog.write(turn.run.job_id, call.tool)
+    tool = stint.site.catalog.write(stint.run.job_id, call.tool)
     if (deadline := attempts[-1].deadline) > change.now:
         hints = [*hints, f"Do not rule it out before {deadline:%Y-%m-%d %H:%M:%S %Z}: until then it may be on its way."]
     escalations.open_escalation(
@@ -147,13 +147,13 @@ def escalate(
     )
 
 
-def _glimpse(turn: Turn, call: Call) -> list[str]:
+def _glimpse(stint: Stint, call: Call) -> list[str]:
     """What the tool's read-back sees, if it can look without a receipt. It is a hint, and settles nothing."""
-    tool, attempt = turn.site.catalog.write(turn.run.job_id, call.tool), call.attempts.latest("number")
+    tool, attempt = stint.site.catalog.write(stint.run.job_id, call.tool), call.attempts.latest("number")
     if tool is None or "read_back" not in tool.hooks or "receipt" in tool.hooks["read_back"].needs:
         return []
     try:
-        seen = Hooks(tool, call.key, turn.is_cancelled).read_back(codec.loads(attempt.arguments), None)
+        seen = Hooks(tool, call.key, stint.is_cancelled).read_back(codec.loads(attempt.arguments), None)
     except HookFailed:
         return []
     return [f"When this was raised, the tool's read-back returned {codec.shorten(codec.dumps(seen), 300)}."]

@@ -7,7 +7,7 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from approvals.models import Request
 from approvals.proposal import Proposal
 from approvals.states import RequestState
-from engine.turn import Turn
+from engine.stint import Stint
 from narrows import codec
 from runs.models import Call, Step
 from runs.queries import kin
@@ -28,26 +28,26 @@ def _is_same(one: Call, other: Call) -> bool:
     return one.given_digest == other.given_digest or len(arguments) == 1
 
 
-def not_as_asked(turn: Turn) -> QuerySet[Call]:
+def not_as_asked(stint: Stint) -> QuerySet[Call]:
     """The calls that were refused or narrowed. In the whole tree, so that a new child is no way around a no."""
     narrowed = Q(state=CallState.APPLIED) & ~Q(applied_attempt__arguments=F("arguments"))
-    found = Call.objects.filter(Q(state=CallState.REFUSED) | narrowed, kin(turn.run, "run__"))
-    if not turn.run.is_one_call:
+    found = Call.objects.filter(Q(state=CallState.REFUSED) | narrowed, kin(stint.run, "run__"))
+    if not stint.run.is_one_call:
         return found
-    withdrawn = Request.objects.filter(call=OuterRef("pk"), changed_by=turn.run.started_by.actor)
+    withdrawn = Request.objects.filter(call=OuterRef("pk"), changed_by=stint.run.started_by.actor)
     return found.exclude(Exists(withdrawn.filter(state=RequestState.CANCELLED)))
 
 
-def overruled(turn: Turn, call: Call) -> list[Call]:
-    if not call.position and not turn.run.parent_id and not turn.run.extent:
+def overruled(stint: Stint, call: Call) -> list[Call]:
+    if not call.position and not stint.run.parent_id and not stint.run.extent:
         return []
-    return list(not_as_asked(turn).filter(tool=call.tool, target=call.target).order_by("created_at", "position"))
+    return list(not_as_asked(stint).filter(tool=call.tool, target=call.target).order_by("created_at", "position"))
 
 
-def is_by_a_model(turn: Turn, call: Call, proposal: Proposal) -> bool:
+def is_by_a_model(stint: Stint, call: Call, proposal: Proposal) -> bool:
     """A model that has lost track asks for the same write again, itself or through a child, here or outside."""
-    is_direct = proposal.basis.model or turn.run.extent
-    if not is_direct and not Step.objects.filter(run__in=turn.line[:-1], kind=StepKind.CONTEXT).exists():
+    is_direct = proposal.basis.model or stint.run.extent
+    if not is_direct and not Step.objects.filter(run__in=stint.line[:-1], kind=StepKind.CONTEXT).exists():
         return False
-    same = Call.objects.filter(kin(turn.run, "run__"), tool=call.tool, target=call.target, arguments=call.arguments)
+    same = Call.objects.filter(kin(stint.run, "run__"), tool=call.tool, target=call.target, arguments=call.arguments)
     return same.exclude(pk=call.pk).exclude(state=CallState.NOT_APPLIED).exists()

@@ -15,7 +15,7 @@ from engine.observing import spans
 from engine.stages import settling
 from engine.stages.claiming import Claim
 from engine.stages.settling import Report
-from engine.turn import Turn
+from engine.stint import Stint
 from narrows import CurrentCall, NotApplied, codec
 from narrows.redaction import Redactor
 from runs.changes import changing
@@ -27,18 +27,18 @@ log = logging.getLogger(__name__)
 _KEEP_TRYING_SECONDS = 600
 
 
-def send(turn: Turn, call: Call, claim: Claim) -> None:
+def send(stint: Stint, call: Call, claim: Claim) -> None:
     faults.reach(faults.Point.BEFORE_EFFECT, call.tool)
     with spans.timed("write", call.tool, call=str(call.id), attempt=claim.attempt.number) as work:
-        report = _run(turn, call, claim)
+        report = _run(stint, call, claim)
         work.ends(report.state, well=report.state is AttemptState.APPLIED)
     faults.reach(faults.Point.AFTER_EFFECT, call.tool)
-    _store(turn, call, claim, report, late=False)
+    _store(stint, call, claim, report, late=False)
     log.info("Call %s of %s, attempt %d: %s.", call.id, call.tool, claim.attempt.number, report.state)
     faults.reach(faults.Point.AFTER_RECEIPT, call.tool)
 
 
-def _run(turn: Turn, call: Call, claim: Claim) -> Report:
+def _run(stint: Stint, call: Call, claim: Claim) -> Report:
     tool, attempt = claim.cleared.tool, claim.attempt
     current = CurrentCall(
         key=call.key,
@@ -48,18 +48,18 @@ def _run(turn: Turn, call: Call, claim: Claim) -> Report:
         facts=codec.loads(codec.dumps(claim.cleared.request.proposal.facts)),
     )
     try:
-        Hooks(tool, call.key, turn.is_cancelled).credentials(claim.cleared.arguments, current)
+        Hooks(tool, call.key, stint.is_cancelled).credentials(claim.cleared.arguments, current)
     except HookFailed as error:
         return Report(AttemptState.NOT_APPLIED, str(error))
     seconds = claim.expires - time.monotonic()
-    if seconds <= 0 or not turn.lease.surely_held:
+    if seconds <= 0 or not stint.lease.surely_held:
         return Report(AttemptState.NOT_SENT, "Its worker was held up between the claim and the send.")
 
-    live = Live(f"the tool {tool.name}", turn.is_cancelled)
+    live = Live(f"the tool {tool.name}", stint.is_cancelled)
     redactor = Redactor(current.credentials, claim.cleared.arguments)
 
     def on_late(outcome: Outcome) -> None:
-        _store(turn, call, claim, _report(outcome, live, redactor), late=True)
+        _store(stint, call, claim, _report(outcome, live, redactor), late=True)
 
     values = claim.cleared.values
     outcome = bodies.run_write(tool, values, live.setting, current, redactor, seconds=seconds, on_late=on_late)
@@ -76,14 +76,14 @@ def _report(outcome: Outcome, live: Live, redactor: Redactor) -> Report:
     return Report(AttemptState.UNKNOWN, codec.describe(outcome.error, redactor.text), reads=reads)
 
 
-def _store(turn: Turn, call: Call, claim: Claim, report: Report, *, late: bool) -> None:
+def _store(stint: Stint, call: Call, claim: Claim, report: Report, *, late: bool) -> None:
     """Needs no lease, and outlasts a database outage: this may be the only proof of the effect."""
     give_up = time.monotonic() + _KEEP_TRYING_SECONDS
     while True:
         try:
-            with changing(call.run_id, turn.site.actor) as change:
-                out_of_turn = late or change.run.lease != turn.lease.number
-                settling.record(change, call.id, claim.attempt.number, report, out_of_turn=out_of_turn)
+            with changing(call.run_id, stint.site.actor) as change:
+                is_late = late or change.run.lease != stint.lease.number
+                settling.record(change, call.id, claim.attempt.number, report, is_late=is_late)
                 if not late:
                     faults.reach(faults.Point.BEFORE_RECEIPT, call.tool)
         except DatabaseError as error:
@@ -93,8 +93,8 @@ def _store(turn: Turn, call: Call, claim: Claim, report: Report, *, late: bool) 
             connection.close()
             time.sleep(0.5)
             continue
-        if out_of_turn:
+        if is_late:
             nudge(call.run_id)
         else:
-            turn.line = change.line
+            stint.line = change.line
         return

@@ -29,8 +29,8 @@ class Report:
     reads: list[Json] = field(default_factory=list)
 
 
-def record(change: Change, call_id: UUID, number: int, report: Report, *, out_of_turn: bool) -> None:
-    """`out_of_turn`: it comes after a timeout or a lost lease, so others may have acted without it."""
+def record(change: Change, call_id: UUID, number: int, report: Report, *, is_late: bool) -> None:
+    """`is_late`: it comes after a timeout or a lost lease, so others may have acted without it."""
     attempt, *later = lookups.attempt_and_later(call_id, number)
     resent = any(each.state in (*IN_DOUBT, AttemptState.APPLIED) for each in later)
     call, believed = attempt.call, attempt.state
@@ -40,7 +40,7 @@ def record(change: Change, call_id: UUID, number: int, report: Report, *, out_of
         return
     if change.run.erased_at:
         report = Report(report.state, erasing.MARK, erasing.MARK)
-    facts: dict[str, Json] = {"late": out_of_turn, "reads": report.reads}
+    facts: dict[str, Json] = {"late": is_late, "reads": report.reads}
     if report.state is AttemptState.APPLIED and call.state == CallState.APPLIED:
         facts["receipt"] = report.receipt
     calls.end_attempt(change, attempt, report.state, report.detail, **facts)
@@ -56,7 +56,7 @@ def record(change: Change, call_id: UUID, number: int, report: Report, *, out_of
         summary = f"{call.tool} was recorded as applied, and its worker says that it was not."
         escalations.open_escalation(change, EscalationKind.LATE_RECEIPT, summary, known, call=call)
         change.wake()
-    if out_of_turn:
+    if is_late:
         escalations.carry_on(change)
 
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from approvals.actions import escalations, requests
 from approvals.states import EscalationKind, RequestState
 from engine.catalog import AnyWrite
-from engine.turn import Turn
+from engine.stint import Stint
 from narrows import codec
 from principals.models import RESTORE
 from runs.actions import calls
@@ -18,9 +18,9 @@ WHY = "The store was restored from a backup."
 _MAY_HAVE = f"{WHY} This write may have been approved and sent after that backup was made."
 
 
-def is_unchecked(turn: Turn, call: Call) -> bool:
+def is_unchecked(stint: Stint, call: Call) -> bool:
     """For a call that is about to be asked about for the first time."""
-    return turn.line[0].restored_at is not None and not call.attempts.exists()
+    return stint.line[0].restored_at is not None and not call.attempts.exists()
 
 
 def suspect(change: Change, call: Call) -> None:

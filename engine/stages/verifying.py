@@ -10,8 +10,8 @@ from engine import outcomes
 from engine.agent import correcting
 from engine.catalog import AnyJob
 from engine.live import Live
+from engine.stint import Stint
 from engine.stops import Suspend
-from engine.turn import Turn
 from narrows import NotDone, codec, durations
 from narrows.codec import Json
 from narrows.jobs import Check
@@ -27,10 +27,10 @@ _QUICKEST, _SLOWEST = 0.5, 30.0
 _TOLERATED_DELAY = timedelta(seconds=10)
 
 
-def verify(turn: Turn, job: AnyJob, check: Check, values: dict[str, object]) -> None:
+def verify(stint: Stint, job: AnyJob, check: Check, values: dict[str, object]) -> None:
     """Returns once the run is verified. Otherwise suspends it, for another look or for the owner."""
-    receipts = {name: outcomes.all_applied(turn.run, tool) for name, tool in job.writes.items()}
-    live, began = Live("a done_when check", turn.is_cancelled, receipts=receipts), clock.reckoned()
+    receipts = {name: outcomes.all_applied(stint.run, tool) for name, tool in job.writes.items()}
+    live, began = Live("a done_when check", stint.is_cancelled, receipts=receipts), clock.reckoned()
     outcome = live.hook(check.hook, values, None, _verdict, _CHECK_SECONDS)
     held = outcome.value is True
     if isinstance(outcome.error, NotDone):
@@ -45,8 +45,8 @@ def verify(turn: Turn, job: AnyJob, check: Check, values: dict[str, object]) -> 
         )
 
     if held and not check.holds_for:
-        return turn.commit(lambda change: _pass(change, check, change.now, live.reads), deciding=True)
-    with turn.deciding() as change:
+        return stint.commit(lambda change: _pass(change, check, change.now, live.reads), deciding=True)
+    with stint.deciding() as change:
         since = _holding_since(change.run, check, began, change.now) if held else None
         if since and began - since >= timedelta(seconds=check.holds_for):
             return _pass(change, check, since, live.reads)

@@ -148,7 +148,7 @@ def catalog_review(products: FileName = "products.csv", supplier: FileName = "su
         report.unclear |= dropped
         for finding in suggested:
             del report.unclear[finding.name]
-        coverage(in_scope=len(rows), investigated=len(rows) - len(exported.unmatched), unresolved=report.unclear)
+        coverage(in_scope=len(rows), investigated=len(rows) - len(exported.unmatched), left=report.unclear)
         fixes = [fix(correct_product, f, live) for f in clear] + [fix(apply_suggestion, f, live) for f in suggested]
         outcomes = batch(fixes, because=why, evidence=[])
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, Protocol
 from uuid import UUID
 
+from narrows.client.plans import Decision
 from narrows.codec import Json
 from narrows.jobs import Job
 from narrows.testing.errors import HarnessError
 from narrows.testing.scripts import Prompt, Scripted
-from narrows.testing.values import Call, Choice, Coverage, Decision, Escalation, Point, Request, RunState
+from narrows.testing.values import Call, Choice, Coverage, Escalation, Point, Request, RunState
 
 _IMPLEMENTATION = "console.harness"
 _SERVER_PACKAGES = ("approvals", "audit", "console", "engine", "principals", "runs")

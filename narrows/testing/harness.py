@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, ParamSpec, Self, TypeVar, get_args
 
 from narrows import codec, durations
+from narrows.client.plans import Decision
 from narrows.durations import Duration
 from narrows.jobs import Job
 from narrows.steps import Signal
@@ -14,7 +15,7 @@ from narrows.testing.backend import Backend, Send, open_backend
 from narrows.testing.errors import HarnessError
 from narrows.testing.run import Run
 from narrows.testing.scripts import Prompt, Script
-from narrows.testing.values import Choice, Decision, Escalation, Item, Point, Request
+from narrows.testing.values import Choice, Escalation, Item, Point, Request
 from narrows.tools import WriteTool
 
 P = ParamSpec("P")

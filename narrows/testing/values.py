@@ -22,7 +22,6 @@ Point: TypeAlias = Literal[
 ]
 """The places where a write can be interrupted, in the order that it passes them."""
 
-Decision: TypeAlias = Literal["approve", "deny", "request_changes"]
 Choice: TypeAlias = Literal[
     "applied",
     "not_applied",

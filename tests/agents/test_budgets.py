@@ -8,8 +8,8 @@ from engine.actions import resolving, steering
 from narrows import Budget, DefinitionError, batch, job, phase, remaining, sleep, spent, tool
 from narrows.problems import Conflict, Forbidden, Invalid
 from runs import budgets
+from runs.history import event_facts
 from runs.models import Run
-from runs.queries import event_facts
 from tests.agents.cast import agent, child, result
 from tests.support.payments import refund_tools
 from tests.support.providers import call

@@ -8,9 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from engine import contract
 from engine.actions.starting import send_signal
 from engine.loading import load
-from narrows import codec, contract
+from narrows import codec
 from tests.support.manual import samples
 from tests.support.programs import find
 

@@ -14,7 +14,7 @@ _HUNG_SECONDS = 120
 
 
 class Hand:
-    """One turn on one run. It has a worker to itself, since a freeze stops the whole of a worker's process."""
+    """One stint on one run. It has a worker to itself, since a freeze stops the whole of a worker's process."""
 
     def __init__(self, site, run_id):
         self.run_id = run_id
@@ -25,7 +25,7 @@ class Hand:
         self._to_hand, self._from_hand = queue.SimpleQueue(), queue.SimpleQueue()
 
     def work(self):
-        """Returns when the turn is over, or frozen."""
+        """Returns when the stint is over, or frozen."""
         connection = connections[DEFAULT_DB_ALIAS]
         self._thread = threading.Thread(target=self._on_thread, args=[connection], daemon=True)
         self._thread.start()

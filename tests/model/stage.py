@@ -18,7 +18,7 @@ from tests.model.choices import Work
 from tests.model.hands import Hand
 from tests.model.oracle import Oracle
 
-_MOST_TURNS = 50
+_MOST_STINTS = 50
 
 
 class Stage(RuleBasedStateMachine):
@@ -79,7 +79,7 @@ class Stage(RuleBasedStateMachine):
             return
         self._plan(work)
         worker, most = self.world.worker, len(self.runs)
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MOST_STINTS):
             ready = [run.id for run in due(clock.now())[:most] + unblocked(worker.site.offers)[:most]]
             if not ready:
                 return

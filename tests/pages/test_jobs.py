@@ -4,7 +4,8 @@ from typing import Literal
 
 import pytest
 
-from narrows import codec, contract, job
+from engine import contract
+from narrows import codec, job
 from runs.models import Run
 from tests.pages.reading import Page
 from tests.pages.scenes import address

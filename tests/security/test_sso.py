@@ -7,7 +7,7 @@ import httpx
 import pytest
 from django.test import Client
 
-from approvals import invariants
+from approvals import config_file
 from audit import clock
 from narrows import DefinitionError
 from principals import actions, queries, sso
@@ -64,7 +64,7 @@ def test_a_name_at_the_provider_never_takes_over_an_account(world, company):
     company.hire("u2", "Owner", "sre")
     client, answer = sign_in("u2")
     assert ("narrows user link" in Page(answer), client.get("/").status_code) == (True, 302)
-    sso.link("command:test", world.owner, invariants.sign_in_provider(), "u2")
+    sso.link("command:test", world.owner, config_file.current().oidc, "u2")
     assert (sign_in("u2")[1].status_code, rights("owner")[0]) == (302, ["operator"])
     actions.set_password("command:test", world.owner, PASSWORD)
     assert "do not match" in Page(Client().post("/accounts/login/", {"username": "owner", "password": PASSWORD}))
@@ -108,4 +108,4 @@ def test_a_sign_in_is_as_fresh_as_the_provider_says_and_confirming_makes_it_ask_
 def test_a_mistake_in_the_settings_is_named(company, settings, old, new, said):
     settings.NARROWS_CONFIG.write_text(settings.NARROWS_CONFIG.read_text().replace(old, new))
     with pytest.raises(DefinitionError, match=said):
-        invariants.sign_in_provider()
+        config_file.current()

@@ -49,7 +49,7 @@ def catalog_job(shop, *, name="reprice", **options):
 
     @job(tools=[set_price], name=name)
     def reprice():
-        coverage(in_scope=len(shop.prices) + 2, investigated=len(shop.prices) + 1, unresolved={"gift": "No supplier."})
+        coverage(in_scope=len(shop.prices) + 2, investigated=len(shop.prices) + 1, left={"gift": "No supplier."})
         fixes = [set_price.because("", evidence={"Supplier's price": 120}).prepare(sku, 120) for sku in shop.prices]
         outcomes = batch(fixes, because="The supplier has raised its prices.")
         return ["applied" if isinstance(outcome, Applied) else type(outcome).__name__ for outcome in outcomes]

@@ -11,7 +11,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 from pydantic import BaseModel
 
-from approvals import invariants
+from approvals import config_file
 from audit import clock
 from console import links, rates
 from console.pages.accounts import sessions
@@ -72,7 +72,7 @@ def callback(request: HttpRequest) -> HttpResponse:
 
 
 def _provider(request: HttpRequest) -> Provider:
-    if (provider := invariants.sign_in_provider()) is None:
+    if (provider := config_file.current().oidc) is None:
         raise NotFound("no_sso", "Single sign-on is not set up. It takes an [oidc] table in narrows.toml.")
     rates.count_guess(request)
     return provider

@@ -6,7 +6,7 @@ from django.shortcuts import render
 from django.utils.crypto import constant_time_compare
 from django.views.decorators.http import require_POST
 
-from approvals import invariants
+from approvals import config_file
 from console import links
 from console.pages import visits
 from console.pages.accounts import sessions
@@ -31,7 +31,7 @@ def sign_in(request: HttpRequest, *, again: bool = False) -> HttpResponse:
             problem = refusal
     elif me and not again:
         return sessions.onward(then)
-    provider, is_local = invariants.sign_in_provider(), not (me and me.sso_subject)
+    provider, is_local = config_file.current().oidc, not (me and me.sso_subject)
     context = {
         "me": me,
         "next": then,

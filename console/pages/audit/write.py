@@ -22,8 +22,9 @@ from console.pages.request import Operation
 from console.pages.visits import Visit, page
 from narrows import codec
 from principals.presence import Method
+from runs.history import event_facts, latest_events
 from runs.models import Call
-from runs.queries import ancestors, event_facts, latest_events
+from runs.queries import ancestors
 
 _MOST_EVENTS = 200
 _DECISIONS = {"approve": "Approved", "deny": "Denied", "request_changes": "Changes requested"}
@@ -97,7 +98,7 @@ def _request(card: Request, visit: Visit) -> dict[str, object]:
         "card": card,
         "proposal": proposal,
         "request_status": tones.REQUESTS[card.state_at(visit.now)],
-        "operation": Operation.of(proposal, FinalCall(proposal.arguments, proposal.summary, proposal.preview)),
+        "operation": Operation.of(proposal, FinalCall.as_proposed(proposal)),
         "grant": getattr(card, "grant", None),
         "votes": votes,
     }

@@ -8,7 +8,7 @@ from approvals import freezes
 from approvals.measures import cohorts
 from console.pages.visits import Visit
 from principals.roles import Right
-from runs.queries import Fleet, fleet
+from runs.fleet import Fleet, fleet
 
 
 @dataclass(frozen=True)

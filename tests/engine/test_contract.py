@@ -1,6 +1,7 @@
 import pytest
 
-from narrows import Idempotent, contract, job, phase, tool
+from engine import contract
+from narrows import Idempotent, job, phase, tool
 from tests.support.payments import refund_job, refund_tools
 
 

@@ -13,7 +13,7 @@ from engine import pooling
 from engine.cancellations import Cancellations
 from engine.catalog import AnyJob, AnyWrite, Catalog, tool_need
 from engine.stops import LeaseLost, Suspend, Woken
-from runs import budgets, queries
+from runs import budgets, fleet
 from runs.actions import leases
 from runs.actions.leases import Lease, Stop
 from runs.budgets import Amounts, Measure
@@ -45,12 +45,12 @@ class Site:
         return f"worker:{self.name}"
 
 
-class Turn:
+class Stint:
     def __init__(self, site: Site, lease: Lease, taken: Change, *, only_writes: bool = False) -> None:
         self.site, self.only_writes = site, only_writes
         self.lease, self.thread = lease, get_ident()
         self.line = taken.line
-        """From the root down to this run, as of this turn's latest transaction."""
+        """From the root down to this run, as of this stint's latest transaction."""
         job = site.catalog.get(self.run.job_id)
         # A job that a deploy has made into a toolset, or the reverse, is not this run's job.
         self.job: AnyJob | None = job if job and job.is_toolset == bool(self.run.extent) else None
@@ -79,7 +79,7 @@ class Turn:
 
     @contextmanager
     def changing(self, *, under_control: bool = False) -> Iterator[Change]:
-        """A transaction that commits only while this turn has the lease."""
+        """A transaction that commits only while this stint has the lease."""
         self._is_as_stored = False
         with changing(self.run.id, self.site.actor, under_control=under_control) as change:
             if not leases.holds(change, self.lease):
@@ -134,7 +134,7 @@ class Turn:
     def is_cancelled(self) -> bool:
         """Asked about once a second while a body or hook runs within its time, which also counts as progress.
 
-        Only the turn's own thread looks. A body's would keep the connection until the body ends.
+        Only the stint's own thread looks. A body's would keep the connection until the body ends.
         """
         if get_ident() == self.thread:
             self.active_at = time.monotonic()
@@ -149,7 +149,7 @@ class Turn:
         patience = (since or now) + 2 * self.site.lease
         if now < patience:
             raise Suspend(Stop(Wait.WORKER, reason, until=patience, needs=need))
-        if queries.anyone_offers(need):
+        if fleet.anyone_offers(need):
             raise Suspend(Stop(Wait.WORKER, reason, until=now + self.site.lease, needs=need))
 
     def tool_for(self, call: Call) -> AnyWrite | None:

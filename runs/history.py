@@ -1,0 +1,71 @@
+"""Reads of a run's events."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db.models import OuterRef, Q, QuerySet, Subquery, TextField, Value
+from django.db.models.functions import Cast, Length, Replace
+from django.db.models.lookups import In
+
+from audit.models import Event, Payload
+from audit.queries import events
+from narrows import codec
+from runs.models import Call, Run
+
+_LISTED_PAYLOAD_CHARACTERS = 20_000
+
+
+@dataclass(frozen=True)
+class Logged:
+    """An event with the text of its payload, if that was loaded."""
+
+    number: int
+    at: datetime
+    kind: str
+    actor: str
+    subject: str
+    text: str | None
+
+
+def latest_events(
+    run_id: UUID, limit: int, *, before: int | None = None, only: str = "", without: Q | None = None
+) -> list[Logged]:
+    """Oldest first. Large payloads are left out, so that a long history stays a small page."""
+    found = events(run_id).exclude(without or Q()).filter(Q(kind=only) if only else Q())
+    if before is not None:
+        found = found.filter(number__lt=before)
+    small = Payload.objects.alias(size=Length("text")).filter(size__lte=_LISTED_PAYLOAD_CHARACTERS)
+    return _logged(found.reverse(), small, limit)[::-1]
+
+
+def event_facts(run_id: UUID, kind: str, subject: str) -> dict[str, Any]:
+    """Of the last such event. Empty if there is none."""
+    found = _logged(events(run_id).filter(kind=kind, subject=subject).reverse(), Payload.objects.all(), 1)
+    return codec.loads(found[0].text) if found and found[0].text else {}
+
+
+def signal_senders(runs: Collection[Run]) -> list[tuple[str, str]]:
+    """Each actor that has sent one of the runs a signal, with the signal's name."""
+    sent = Event.objects.filter(chain__in=[str(run.id) for run in runs], kind="signal.sent")
+    return list(sent.order_by("actor").values_list("actor", "subject").distinct())
+
+
+def about_items(run_id: UUID) -> Q:
+    """The events that are about one item of a batch."""
+    # PostgreSQL writes an id with dashes and SQLite without, while a subject always has them.
+    batched = Call.objects.filter(run=run_id, batch__isnull=False)
+    keys = batched.annotate(digits=Replace(Cast("id", TextField()), Value("-"), output_field=TextField()))
+    of_a_call = In(Replace("subject", Value("-"), output_field=TextField()), Subquery(keys.values("digits")))
+    return Q(kind__startswith="item.") | Q(of_a_call)
+
+
+def whole_event(run_id: UUID, number: int) -> Logged:
+    return _logged(events(run_id).filter(number=number), Payload.objects.all(), 1)[0]
+
+
+def _logged(found: QuerySet[Event], payloads: QuerySet[Payload], limit: int) -> list[Logged]:
+    rows = found.annotate(text=Subquery(payloads.filter(pk=OuterRef("payload")).values("text")))
+    return [Logged(*row) for row in rows.values_list("number", "at", "kind", "actor", "subject", "text")[:limit]]
