@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from audit.store.compiling import compiled, first, timed
+from audit.store.compiling import compiled, timed
 from runs import queries
 from runs.models import Attempt, Call, Once, Run, Step, Target
 from runs.states import CallState
@@ -58,9 +58,9 @@ def target(name: str) -> QuerySet[Target]:
 
 
 def once_holder(call: Call) -> Call | None:
-    """Another call that has taken this call's `once` name."""
-    taken = first(_once(call.once_digest)) if call.once else None
-    return taken.call if taken and taken.call_id != call.id else None
+    """Another call that holds this call's `once` name. One that was applied comes first."""
+    others = [held.call for held in _once(call.once_digest) if held.call_id != call.id] if call.once else []
+    return max(others, key=lambda other: other.state == CallState.APPLIED, default=None)
 
 
 @compiled

@@ -379,12 +379,20 @@ class Target(models.Model):
 
 
 class Once(models.Model):
-    """A business effect that a call has taken."""
+    """A business effect that a call had, or may have had."""
 
-    digest = models.CharField(primary_key=True, max_length=64)
+    digest = models.CharField(max_length=64)
     """Of its name, which must go on barring a repeat after its run is erased."""
     call = models.ForeignKey(Call, models.PROTECT, related_name="+")
     """It has two if a deploy renamed its effect between its attempts."""
+    is_first = models.BooleanField()
+    """Rival claims meet on this. Only a restore, an import or a late receipt gives a name a second holder."""
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["digest", "call"], name="a_call_holds_a_name_once"),
+            models.UniqueConstraint(fields=["digest"], condition=Q(is_first=True), name="one_claim_takes_a_name"),
+        ]
 
 
 class Signal(models.Model):

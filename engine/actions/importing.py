@@ -6,7 +6,6 @@ from functools import partial
 from uuid import UUID
 
 from django.db import transaction
-from django.db.models import Q
 from django.db.models.functions import Lower
 
 from audit import control
@@ -19,7 +18,7 @@ from engine.nudging import nudge
 from narrows import codec
 from narrows.codec import Arguments, Json
 from narrows.problems import Conflict, Forbidden, Invalid, NotFound
-from principals.models import RESTORE, Account
+from principals.models import Account
 from principals.queries import rights_of
 from principals.roles import Right, Rights
 from runs.actions import importing, lifecycle
@@ -92,7 +91,7 @@ def _ours(
         for each in run.tree()
     ]
     fill = partial(unpacking.unpack, run=run, job=found)
-    return _Incoming(found, codec.loads(run.input), read.source, _digest([run.job, so_far]), fill)
+    return _Incoming(found, codec.loads(run.input), read.source, codec.digest_of([run.job, so_far]), fill)
 
 
 def _theirs(
@@ -102,11 +101,11 @@ def _theirs(
         detail = "A SnapLogic continuation does not name its job. Give the job whose model goes on with it."
         raise Invalid("invalid_continuation", detail, field="job")
     found = owned(rights_of(account), catalog, job)
-    arguments, said = validate_input(found, given or {}), _digest(read.continuation.model_dump(mode="json"))
+    arguments, said = validate_input(found, given or {}), codec.digest_of(read.continuation.model_dump(mode="json"))
     with reading.explaining():
         fill = partial(conversation.seed, entries=snaplogic.entries(read.continuation, found))
     source = read.narrows or Source(lineage=UUID(said[:32]))
-    return _Incoming(found, arguments, source, _digest([job, arguments, said]), fill)
+    return _Incoming(found, arguments, source, codec.digest_of([job, arguments, said]), fill)
 
 
 def _earlier(account: Account, incoming: _Incoming) -> Run | None:
@@ -123,8 +122,9 @@ def _earlier(account: Account, incoming: _Incoming) -> Run | None:
         if arrival is None:
             raise ValueError(f"Run {run.id} has an origin, and no record of its import.")
         had, left = arrival.source, arrivals.has_left(run)
-        made_here = Q(request_id__isnull=False) | Q(worker=RESTORE)
-        sent = Attempt.objects.filter(made_here, call__run__root=run.id).exists()
+        # A restore may have lost the record of what it sent.
+        made_here = Attempt.objects.filter(request_id__isnull=False, call__run__root=run.id)
+        sent = bool(run.restored_at) or made_here.exists()
         was_dropped = run.state in (RunState.CANCELLED, RunState.FAILED) and not sent and not left
         if (had.hop, arrival.progress) == (source.hop, incoming.progress) and not was_dropped:
             if source.handed_over and not had.handed_over:
@@ -152,7 +152,3 @@ def _require_given_up(run: Run, source: Source) -> None:
 
 def _refused(run: Run, why: str) -> Conflict:
     return Conflict("already_imported", f"Run {run.id} on this install is the same piece of work. {why}")
-
-
-def _digest(data: object) -> str:
-    return codec.digest_of(data)

@@ -122,7 +122,7 @@ def _for_call(change: Change, escalation: Escalation, call: Call, choice: Choice
         else:
             calls.ask_afresh(change, call)
     elif choice is Choice.RELEASE:
-        calls.release_target(change, call)
+        calls.free_target(change, call)
     elif choice is Choice.REFUSE:
         calls.end(change, call, _refusal(escalation, reason))
     elif choice is Choice.CHECK_AGAIN:

@@ -98,11 +98,11 @@ def _ask(stint: Stint, call: Call, previous: Request | None) -> None:
     is_new = call._state.adding or (call.carried_key and not call.batch_id and not call.escalations.exists())
     if is_new and _escalate_if_repeated(stint, call, overruled):
         return None
-    if holder := once_holder(call):
-        return refuse(stint, call, duplicate_of(holder))
     if suspecting.is_unchecked(stint, call):
         with _deciding_on(stint, call) as change:
             return suspecting.suspect(change, call)
+    if holder := once_holder(call):
+        return refuse(stint, call, duplicate_of(holder))
 
     # After "it did not happen" the key is kept, so the arguments must be those that were sent with it, unnarrowed.
     sent = None if call._state.adding else next(reversed(attempts_of(call.id)), None)
@@ -136,7 +136,7 @@ def _ask(stint: Stint, call: Call, previous: Request | None) -> None:
 
     def store(change: Change) -> None:
         _propose_if_new(stint, change, call)
-        calls.describe(change, call, target=proposal.target, once=proposal.once, kind=proposal.kind)
+        calls.describe(change, call, target=proposal.target, effect=proposal.once, kind=proposal.kind)
         requests.store(change, request, proposal, required, asks_people=not standing, reads=hooks.reads)
 
     faults.reach(faults.Point.BEFORE_REQUEST, call.tool)

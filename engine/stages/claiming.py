@@ -8,11 +8,12 @@ from approvals.actions import requests
 from approvals.lookups import latest_request
 from approvals.states import RequestState
 from engine.stages import asking, authority
+from engine.stages.drift import Objection
 from engine.stages.finalizing import Cleared, require_free
 from engine.stint import Stint
 from engine.stops import Woken
 from narrows import codec
-from runs.actions import calls
+from runs.actions import calls, once
 from runs.lookups import attempts_of, once_holder
 from runs.models import Attempt, Call
 from runs.states import AttemptState, CallState
@@ -48,10 +49,12 @@ def claim(stint: Stint, call: Call, cleared: Cleared, *, not_after: datetime | N
         require_free(target, call, request)
         if target.claims != cleared.target_claims:
             raise Woken
-        if not calls.take_once(change, call):
+        if not once.take(change, call):
             if (holder := once_holder(call)) is None:
                 raise Woken
             duplicate = asking.duplicate_of(holder)
+            if not first:
+                raise Objection(duplicate.reason)
             requests.cancel_live(change, call, duplicate.reason)
             calls.end(change, call, duplicate)
             return None

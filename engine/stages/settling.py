@@ -9,7 +9,7 @@ from approvals.states import EscalationKind
 from narrows import NotApplied, codec
 from narrows.codec import Json
 from runs import lookups
-from runs.actions import calls, erasing
+from runs.actions import calls, erasing, once
 from runs.changes import Change
 from runs.lookups import once_holder
 from runs.models import Attempt, Call
@@ -70,10 +70,10 @@ def apply(
     elif call.state == CallState.UNKNOWN:
         escalations.close_answered(change, call, _UNKNOWN, "The receipt arrived.")
     calls.apply(change, call, attempt, receipt, source)
-    if attempt.is_suspected:
-        calls.take_once_from_suspects(call)
-    if had_let_go or attempt.is_suspected:
-        calls.take_once(change, call)
+    if had_let_go:
+        once.hold([call])
+    elif attempt.is_suspected and (holder := once_holder(call)) and holder.state == CallState.APPLIED:
+        escalate_late(change, call, ["It was made after the backup, and the restored store did not know of it."])
 
 
 def escalate_late(change: Change, call: Call, known: list[str]) -> None:

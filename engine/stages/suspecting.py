@@ -56,7 +56,7 @@ def cleared_at(call: Call, tool: AnyWrite, attempts: list[Attempt]) -> datetime 
     """From when a lookup that finds nothing proves that nothing happened. None if it never does."""
     if tool.settles is None or not all(attempt.is_suspected for attempt in attempts):
         return None
-    if call.created_at >= attempts[-1].started_at:
+    if call.created_at >= attempts[0].started_at:
         return None  # It was not in the backup. The lost run may have made it with other arguments, so another key.
     return attempts[-1].deadline + timedelta(seconds=tool.timeout + tool.settles)
 

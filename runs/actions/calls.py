@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Literal
-from uuid import UUID
 
 from django.db.models import QuerySet
 
-from audit.store.compiling import compiled
+from audit.store.compiling import compiled, first
 from narrows import codec
 from narrows.codec import Json
 from narrows.errors import Failed, NarrowsError, NotApplied, Refused
 from principals.models import RESTORE
 from runs import budgets
+from runs.actions import once
 from runs.changes import Change
-from runs.models import Attempt, Batch, Call, Once, Target
+from runs.models import Attempt, Batch, Call, Target
 from runs.states import (
     CALL_MOVES,
     IN_DOUBT,
@@ -74,9 +74,9 @@ def end(change: Change, call: Call, error: NarrowsError) -> None:
         state = CallState.REFUSED if isinstance(error, Refused) else CallState.FAILED
     call.error, call.reason = type(error).__name__, codec.clean(error.reason)
     _move(change, call, state)
-    release_target(change, call)
+    _release_target(change, call)
     if call.once and not call.ruled_out:
-        _release_once(change, call)
+        once.release(call)
     change.record(f"call.{state}", call.id, tool=call.tool, error=call.error, reason=call.reason)
 
 
@@ -86,9 +86,9 @@ def back_off(change: Change, call: Call, hook: str, why: str, delay: timedelta) 
     change.record("call.hook_failed", call.id, tool=call.tool, hook=hook, why=why, tries=call.tries)
 
 
-def describe(change: Change, call: Call, *, target: str, once: str, kind: str) -> None:
+def describe(change: Change, call: Call, *, target: str, effect: str, kind: str) -> None:
     """As its newest request names it, which may differ after a deploy."""
-    call.target, call.once, call.kind, call.tries, call.retry_at = target, once, kind, 0, None
+    call.target, call.once, call.kind, call.tries, call.retry_at = target, effect, kind, 0, None
     change.writes.update(call, "target", "once", "kind", "tries", "retry_at")
 
 
@@ -110,37 +110,6 @@ def _locked_target(name: str) -> QuerySet[Target]:
 def _hold(change: Change, call: Call, target: Target) -> None:
     target.holder_id, target.claims = call.id, target.claims + 1
     change.writes.update(target, "holder_id", "claims")
-
-
-def take_once(change: Change, call: Call) -> bool:
-    """Whether the call has its `once` name now. A rival's uncommitted claim is waited for."""
-    if not call.once:
-        return True
-    change.writes.insert_values(Once, if_absent=True, digest=call.once_digest, call_id=call.id)
-    return _taker(call.once_digest) == [call.id]
-
-
-def take_once_from_suspects(call: Call) -> None:
-    """After a restore several calls may be suspected of one effect, and this is the one that had it."""
-    suspects = Call.objects.filter(state=CallState.UNKNOWN, ruled_out=False, attempts__worker=RESTORE)
-    Once.objects.filter(digest=call.once_digest, call__in=suspects).update(call=call)
-
-
-def _release_once(change: Change, call: Call) -> None:
-    _pass_once_on(change, call)
-    Once.objects.filter(call=call).delete()
-
-
-def _pass_once_on(change: Change, call: Call) -> None:
-    """After a restore, to any other call that is suspected of the same effect."""
-    others = Call.objects.filter(state=CallState.UNKNOWN, once=call.once).exclude(pk=call.pk)
-    if call.once and change.line[0].restored_at and (heir := others.only("id").first()):
-        Once.objects.filter(call=call).update(call=heir)
-
-
-@compiled
-def _taker(digest: str) -> QuerySet[Once, UUID]:
-    return Once.objects.filter(digest=digest).values_list("call", flat=True)
 
 
 def start(change: Change, call: Call, target: Target, attempt: Attempt, **facts: Json) -> None:
@@ -175,11 +144,11 @@ def lose_sight(change: Change, call: Call) -> None:
 
 
 def suspect(change: Change, call: Call, attempt: Attempt) -> None:
-    """Like a lost claim, it takes its target and its `once` name, where no other call has them."""
+    """Like a lost claim, it holds its `once` name, and its target once no other call does."""
     attempt.save(force_insert=True)
     if (target := lock_target(change, call.target)).holder_id is None:
         _hold(change, call, target)
-    take_once(change, call)
+    once.hold([call])
     if call.state != CallState.UNKNOWN:
         _move(change, call, CallState.UNKNOWN)
     change.mark_interrupted()
@@ -195,7 +164,7 @@ def apply(
     call.read_back = ReadBack.PENDING if attempt.reads_back else ReadBack.NONE
     _move(change, call, CallState.APPLIED)
     if not attempt.reads_back:
-        release_target(change, call)
+        _release_target(change, call)
     change.record("call.applied", call.id, tool=call.tool, target=call.target, receipt=receipt, source=source)
 
 
@@ -205,23 +174,22 @@ def rule_out(change: Change, call: Call) -> None:
         end_attempt(change, attempt, AttemptState.RULED_OUT, attempt.detail)
     call.ruled_out = True
     call.save(update_fields=["ruled_out"])
-    _pass_once_on(change, call)
 
 
 def let_go(change: Change, call: Call, why: str) -> None:
     """For a call that was ruled out and then ended, once nothing more can be learnt of it."""
     call.ruled_out, call.tries, call.retry_at = False, 0, None
     call.save(update_fields=["ruled_out", "tries", "retry_at"])
-    _release_once(change, call)
+    once.release(call)
     change.record("call.let_go", call.id, tool=call.tool, why=why)
 
 
 def ask_afresh(change: Change, call: Call) -> None:
     call.expiries = call.reasks = 0
     _move(change, call, CallState.WAITING)
-    release_target(change, call)
+    _release_target(change, call)
     if not call.ruled_out:
-        _release_once(change, call)
+        once.release(call)
     change.record("call.reopened", call.id, tool=call.tool)
 
 
@@ -229,7 +197,7 @@ def record_read_back(change: Change, call: Call, result: ReadBack, observed: Jso
     call.read_back, call.observed, call.tries, call.retry_at = result, codec.dumps(observed), 0, None
     change.writes.update(call, "read_back", "observed", "tries", "retry_at")
     change.run.lost_leases = 0
-    release_target(change, call)
+    _release_target(change, call)
     change.record(f"read_back.{result}", call.id, tool=call.tool, observed=observed, **facts)
 
 
@@ -238,8 +206,18 @@ def read_back_again(call: Call) -> None:
     call.save(update_fields=["read_back"])
 
 
-def release_target(change: Change, call: Call) -> None:
+def free_target(change: Change, call: Call) -> None:
     change.writes.update_any(Target, {"holder_id": call.id}, holder_id=None)
+
+
+def _release_target(change: Change, call: Call) -> None:
+    """After a restore several writes to one target can be unknown, and it passes from one to the next."""
+    # A suspect that is being settled takes this lock too, so it cannot be left with the target.
+    if change.line[0].restored_at and (target := first(_locked_target(call.target))) and target.holder_id == call.id:
+        suspects = Call.objects.filter(target=call.target, state=CallState.UNKNOWN, attempts__worker=RESTORE)
+        if heir := suspects.exclude(pk=call.pk).only("id").first():
+            return _hold(change, heir, target)
+    return free_target(change, call)
 
 
 _MOVED_WITH_STATE = (

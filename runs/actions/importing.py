@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from narrows import codec
 from narrows.codec import Json
+from runs.actions import once
 from runs.changes import Change
-from runs.models import Attempt, Batch, Call, Once, Step
+from runs.models import Attempt, Batch, Call, Step
 from runs.states import CallState, RunState
 
 
@@ -59,8 +60,7 @@ def add_calls(change: Change, batches: Sequence[Batch], calls: Sequence[tuple[Ca
             attempt.save(force_insert=True)
             call.applied_attempt, call.receipt_from, call.settled_at = attempt, "import", attempt.ended_at
     Call.objects.bulk_create([call for call, _ in calls], 500)
-    taken = sorted((call for call, attempt in calls if attempt and call.once), key=lambda call: call.once)
-    Once.objects.bulk_create([Once(digest=call.once_digest, call=call) for call in taken], 500, ignore_conflicts=True)
+    once.hold([call for call, attempt in calls if attempt])
     if calls:
         change.record("calls.imported", count=len(calls), calls=[_listed(call) for call, _ in calls])
 

@@ -149,7 +149,9 @@ class Migration(migrations.Migration):
         migrations.CreateModel(
             name="Once",
             fields=[
-                ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("digest", models.CharField(max_length=64)),
+                ("is_first", models.BooleanField()),
                 (
                     "call",
                     models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="+", to="runs.call"),
@@ -650,5 +652,15 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="slot",
             constraint=models.UniqueConstraint(fields=("schedule", "at"), name="a_slot_comes_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="once",
+            constraint=models.UniqueConstraint(fields=("digest", "call"), name="a_call_holds_a_name_once"),
+        ),
+        migrations.AddConstraint(
+            model_name="once",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("is_first", True)), fields=("digest",), name="one_claim_takes_a_name"
+            ),
         ),
     ]

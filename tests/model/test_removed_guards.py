@@ -10,7 +10,7 @@ from approvals import lookups
 from approvals.actions import requests
 from engine.stages import asking, claiming, drift, finalizing, sending
 from narrows import WriteTool, scope
-from runs.actions import calls
+from runs.actions import once
 from runs.states import AttemptState
 
 # What is tested here is the oracle, which is the same on either database.
@@ -54,7 +54,7 @@ def the_bounds_of_a_narrowing(patch):
 
 
 def the_once_name(patch):
-    patch(calls, "take_once", lambda change, call: True)
+    patch(once, "take", lambda change, call: True)
     patch(asking, "once_holder", lambda call: None)
 
 
