@@ -11,10 +11,10 @@ from uuid import UUID
 from django.db.models import Case, Count, Exists, F, OuterRef, Q, QuerySet, Subquery, TextField, UUIDField, Value, When
 
 from approvals.models import Exclusion, Request
-from approvals.states import RequestState
+from approvals.states import LIVE, RequestState
 from narrows import Denied, NotApplied, Stale, codec
 from runs.models import Call, Step
-from runs.states import CallState, ReadBack, StepKind
+from runs.states import UNSETTLED, CallState, ReadBack, StepKind
 
 
 class ItemState(StrEnum):
@@ -114,6 +114,16 @@ def refused_before(batch: Request) -> dict[UUID, str]:
         if (refusal := earlier.get((tool, digest))) and position is not None and refusal[0] < position:
             found[item] = refusal[1]
     return found
+
+
+def repeated(batch: Request) -> set[UUID]:
+    """The open items whose write the tree has already made or may have, or that the batch asks for twice."""
+    of_tree = Call.objects.filter(run__root=batch.run.root_id, state__in=[*UNSETTLED, CallState.APPLIED])
+    twice = of_tree.values("tool", "given_digest").annotate(count=Count("id")).filter(count__gt=1)
+    if not (found := set(twice.values_list("tool", "given_digest"))):
+        return set()
+    rows = batch.items.filter(state__in=LIVE).values_list("id", "call__tool", "call__given_digest")
+    return {item for item, tool, digest in rows if (tool, digest) in found}
 
 
 def destructive_tools(batch: Request) -> list[tuple[str, int]]:

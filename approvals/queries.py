@@ -11,7 +11,7 @@ from django.db.models.functions import Coalesce
 
 from approvals.models import Escalation, Grant, Request, Vote
 from approvals.requirement import Voter
-from approvals.states import Choice, Decision, EscalationState, RequestState
+from approvals.states import LIVE, Choice, Decision, EscalationState, RequestState
 from audit.store.compiling import compiled, first
 from narrows import codec
 from narrows.problems import Forbidden, NotFound
@@ -19,8 +19,8 @@ from principals.models import Install
 from principals.queries import self_approval
 from principals.roles import Right, Rights
 from runs.models import Attempt, Call, OutsideCall, Run
-from runs.queries import kin, open_calls, require, seen_by, sees, under
-from runs.states import CallState, Extent
+from runs.queries import kin, open_calls, require, same_agent, same_write, seen_by, sees, under
+from runs.states import UNSETTLED, CallState, Extent
 
 _REFUSALS = (RequestState.DENIED, RequestState.RETURNED, RequestState.REVOKED)
 SELF_APPROVAL = Q(Exists(Install.objects.filter(self_approval=True)))
@@ -118,13 +118,27 @@ def earlier_refusals(request: Request) -> list[Request]:
 
 
 def earlier_effects(request: Request) -> list[Call]:
-    """The tree's latest applied calls of the same tool and target that this one would widen or repeat."""
+    """The latest applied calls of the same tool and target that this one would widen or repeat."""
     if (call := request.call) is None:
         return []
-    applied = Call.objects.filter(_beside(call, "lt"), kin(request.run, "run__"), state=CallState.APPLIED)
-    alike = applied.filter(tool=call.tool, target=call.target).select_related("applied_attempt")
-    telling = ~Q(applied_attempt__arguments=F("arguments")) | Q(arguments=call.arguments)
-    return list(alike.filter(telling).order_by("-created_at", "-position")[:_MOST_EFFECTS])[::-1]
+    earlier, narrowed = _beside(call, "lt"), ~Q(applied_attempt__arguments=F("arguments"))
+    telling = (earlier & narrowed) | (same_write(call) & (Q() if request.state in LIVE else earlier))
+    applied = _on_its_target(request.run, call).filter(telling, state=CallState.APPLIED)
+    return list(applied.select_related("applied_attempt").order_by("-created_at", "-position")[:_MOST_EFFECTS])[::-1]
+
+
+def twins(request: Request) -> list[Call]:
+    """The same write, where it is also being asked about or may have run."""
+    if (call := request.call) is None or request.state not in LIVE:
+        return []
+    unsettled = _on_its_target(request.run, call).filter(same_write(call), state__in=UNSETTLED)
+    return list(unsettled.order_by("created_at", "position")[:_MOST_EFFECTS])
+
+
+def _on_its_target(run: Run, call: Call) -> QuerySet[Call]:
+    """An outside agent that has lost its run starts another, so all of its own count."""
+    beside = same_agent(run, "run__") if run.extent else kin(run, "run__")
+    return Call.objects.filter(beside, tool=call.tool, target=call.target)
 
 
 def owners_refusals(request: Request) -> list[Escalation]:

@@ -10,7 +10,6 @@ from approvals.models import Escalation, Request
 from approvals.states import EscalationKind, EscalationState, RequestState
 from audit import clock
 from console import links
-from engine import outcomes
 from narrows import Returned, Stale, codec
 from narrows.client.shapes import CallStatus, Narrowed
 from narrows.problems import NotFound
@@ -46,7 +45,7 @@ def of(rights: Rights, call_id: UUID, site: str) -> CallStatus:
     blocker = None if is_asked else _in_the_way(write)
     if blocker and sees(rights, blocker.run):
         url = links.page_url(site, "escalations", blocker.id)
-    withheld = outcomes.narrowed(write) if write else {}
+    withheld = write.withheld if write else {}
     return CallStatus(
         id=seen.id,
         run=run.id,
@@ -136,7 +135,7 @@ def _ended(seen: _Seen) -> str:
 
 
 def _applied(call: Call, run: Run) -> str:
-    attempt, withheld = call.applied_attempt, outcomes.narrowed(call)
+    attempt, withheld = call.applied_attempt, call.withheld
     when = f" at {moment(call.settled_at)}" if call.settled_at else ""
     lines = [f"Applied{', but narrowed by its approver' * bool(withheld)}: {call.tool} ran once{when}."]
     lines += [

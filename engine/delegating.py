@@ -11,6 +11,7 @@ from engine.agent.entries import Entry
 from engine.catalog import AnyJob
 from engine.nudging import nudge
 from engine.remit import Remit
+from engine.stages import admitting
 from engine.stint import Stint
 from engine.stops import Suspend, Woken
 from narrows import Failed, NarrowsError, NotAllowed, PreparedJob, codec, errors, limits
@@ -32,9 +33,12 @@ class Continued(PreparedJob[Any]):
 
 @dataclass(frozen=True)
 class Admitted:
-    job: AnyJob
+    prepared: PreparedJob[Any]
     arguments: Arguments
-    entries: Sequence[Entry]
+
+    @property
+    def job(self) -> AnyJob:
+        return self.prepared.job
 
 
 def admit(stint: Stint, remit: Remit, prepared: PreparedJob[Any]) -> Admitted | NarrowsError:
@@ -46,7 +50,7 @@ def admit(stint: Stint, remit: Remit, prepared: PreparedJob[Any]) -> Admitted | 
         return failures.public_class(failure)(failure.reason)
     except limits.LimitExceeded as excess:
         return NotAllowed(str(excess))
-    return Admitted(prepared.job, arguments, prepared.entries if isinstance(prepared, Continued) else ())
+    return Admitted(prepared, arguments)
 
 
 def start(stint: Stint, remit: Remit, admitted: Sequence[Admitted], position: int) -> Suspend:
@@ -56,10 +60,12 @@ def start(stint: Stint, remit: Remit, admitted: Sequence[Admitted], position: in
             stint.require_running()
             stint.afford({**budgets.times(budgets.CALL, len(admitted)), Measure.DEPTH: stint.run.depth + 1})
             for place, child in enumerate(admitted, position):
-                name, budget = child.job.name, child.job.budget
-                started = children.start(change, name, child.arguments, budget, position=place, bounds=remit.text())
-                if child.entries:
-                    conversation.seed(started, child.entries)
+                job, given = child.job, admitting.given_digest(child.prepared)
+                started = children.start(
+                    change, job.name, child.arguments, job.budget, position=place, bounds=remit.text(), given=given
+                )
+                if isinstance(child.prepared, Continued) and child.prepared.entries:
+                    conversation.seed(started, child.prepared.entries)
                 nudge(started.run.id)
             return _waiting()
 

@@ -6,11 +6,11 @@ from narrows import Failed, NarrowsError, errors
 
 
 def facts(failure: Failed) -> dict[str, Any]:
-    return {"raises": public_name(failure), "reason": failure.reason, "error": failure.error}
+    return {"raises": name_of(failure), "reason": failure.reason, "error": failure.error}
 
 
-def public_name(error: BaseException) -> str:
-    return public_class(error).__name__
+def name_of(error: BaseException) -> str:
+    return (public_class(error) if isinstance(error, NarrowsError) else type(error)).__name__
 
 
 def public_class(error: BaseException) -> type[NarrowsError]:

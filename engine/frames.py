@@ -3,12 +3,21 @@
 from collections import Counter
 from uuid import UUID
 
-from engine.stages.admitting import step_digest
 from engine.stops import Overrun
-from narrows import limits
+from narrows import codec, limits
 from runs import lookups
 from runs.models import Step
 from runs.states import StepKind, StepState
+
+_DIGEST_CHARACTERS = 32
+
+
+def step_digest(data: object) -> str:
+    return short(codec.digest_of(data))
+
+
+def short(digest: str) -> str:
+    return digest[:_DIGEST_CHARACTERS]
 
 
 def key_of(step: Step) -> str:
@@ -36,6 +45,7 @@ class Frame:
     def find(self, kind: StepKind, name: str, digest: str, writes_before: int) -> Step:
         """The recorded step, or a new pending one that is not stored yet."""
         self.count_one()
+        digest = short(digest)
         occurrence = self.seen[kind, name, digest, writes_before]
         self.seen[kind, name, digest, writes_before] += 1
         return self._recorded.pop((kind, name, digest, writes_before, occurrence), None) or Step(

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
-from uuid import UUID
 
 from approvals.actions import requests
 from approvals.lookups import open_questions
@@ -37,7 +36,7 @@ from engine.stops import Suspend, Woken
 from narrows import Failed, NarrowsError, NotAllowed, Prepared, ReadTool, codec, limits
 from runs import lookups
 from runs.actions import calls, importing
-from runs.models import Call, Step
+from runs.models import Call, OutsideCall, Step
 from runs.states import IN_FLIGHT, CallState, ReadBack, StepState
 
 
@@ -45,20 +44,14 @@ def read(
     stint: Stint, remit: Remit, tool: ReadTool[Any, Any], prepared: Prepared[Any], find: Callable[[str], Step]
 ) -> Step:
     """`find` gives the step for these arguments, which is already settled on a replay."""
-    try:
-        arguments = admitting.validate(prepared)
-    except Failed as failure:
-        step = find(admitting.given_digest(prepared)[:32])
-        if step.state == StepState.PENDING:
-            reading.refuse(stint, step, _given(prepared), failure)
-        return step
-    step = find(admitting.read_digest(prepared, arguments))
+    step = find(admitting.given_digest(prepared))
     if step.state == StepState.PENDING:
+        arguments = None
         try:
-            remit.require(tool, arguments)
+            remit.require(tool, arguments := admitting.validate(prepared))
             reading.read(stint, tool, arguments, step)
         except Failed as failure:
-            reading.refuse(stint, step, arguments, failure)
+            reading.refuse(stint, step, _given(prepared) if arguments is None else arguments, failure)
     return step
 
 
@@ -89,10 +82,11 @@ def admit(
 
 
 def write(
-    stint: Stint, remit: Remit, prepared: Prepared[Any], position: int, phase: str, *, call_id: UUID | None = None
+    stint: Stint, remit: Remit, prepared: Prepared[Any], position: int, phase: str, arrived: OutsideCall | None = None
 ) -> Call:
     call, failure = admit(stint, grounding.Record(stint.run.id, remit), prepared, position, phase)
-    call.id = call_id or call.id
+    if arrived:
+        call.id, call.given_digest = arrived.id, arrived.given_digest
     while failure and call.state == CallState.WAITING:
         stint.require_running()
         with suppress(Woken):

@@ -82,7 +82,7 @@ def _take(stint: Stint, arrived: OutsideCall) -> None:
     else:
         grounds = grounding.Settled(basis=_basis(stint, remit, arrived))
         position = stint.run.calls.count()
-        gateway.write(stint, remit, Prepared(tool, given, grounds, as_data=True), position, "", call_id=arrived.id)
+        gateway.write(stint, remit, Prepared(tool, given, grounds, as_data=True), position, "", arrived)
     return actions.mark_taken(arrived)
 
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from audit import clock
-from engine import bodies
+from engine import bodies, failures
 from engine.bodies import Outcome, Setting
 from engine.catalog import AnyWrite
 from engine.remit import Remit
@@ -55,7 +55,7 @@ class Live:
             )
             self.reads.append({"tool": tool.name, "arguments": codec.excerpt(arguments, _LOGGED_BYTES), **result})
         if outcome.error:
-            raise Failed(f"{tool.name} failed: {outcome.why}", error=type(outcome.error).__name__)
+            raise Failed(f"{tool.name} failed: {outcome.why}", error=failures.name_of(outcome.error))
         return outcome.value
 
     def call(self, prepared: Prepared[Any]) -> Any:

@@ -9,7 +9,7 @@ from engine.delegating import Admitted
 from engine.stages import admitting
 from engine.stint import Stint
 from engine.stops import Suspend
-from narrows import Failed, Prepared, codec
+from narrows import Failed, Prepared, PreparedJob, codec
 from narrows.codec import Json
 from runs import lookups
 from runs.models import Call, Run
@@ -35,7 +35,7 @@ class Order:
             self._diverge_to(name)
         if batch != (call.batch and (call.batch.first, call.batch.size)):
             self.diverge(f"Write {call.position + 1} of this run is no longer in the batch that it was recorded in.")
-        if call.given_digest != admitting.given_digest(prepared):
+        if not admitting.is_as_recorded(prepared, call.given_digest):
             try:
                 arguments: Json = admitting.validate(prepared)
             except Failed:
@@ -44,16 +44,27 @@ class Order:
         self.position += 1
         return call
 
+    def take_ended_child(self, prepared: PreparedJob[Any]) -> Run | None:
+        """The next child, if it has ended and the job has asked for it just as it did at first."""
+        child = self._next() if self.is_behind else None
+        if not (isinstance(child, Run) and child.is_final and child.job_id == prepared.job.name):
+            return None
+        if not admitting.is_as_recorded(prepared, child.given_digest):
+            return None
+        self.position += 1
+        return child
+
     def take_child(self, admitted: Admitted) -> Run:
         child, name = self._next(), admitted.job.name
         if not isinstance(child, Run) or child.job_id != name:
             self._diverge_to(name)
-        try:
-            # Validated afresh, so that a new parameter with a default is no change.
-            recorded = codec.dumps(admitted.job.parameters.normalise(codec.loads(child.input), stored=True))
-        except Failed:
-            recorded = child.input
-        self._require_same(name, recorded, admitted.arguments)
+        if not admitting.is_as_recorded(admitted.prepared, child.given_digest):
+            try:
+                # Validated afresh, so that a new parameter with a default is no change.
+                recorded = codec.dumps(admitted.job.parameters.normalise(codec.loads(child.input), stored=True))
+            except Failed:
+                recorded = child.input
+            self._require_same(name, recorded, admitted.arguments)
         self.position += 1
         return child
 

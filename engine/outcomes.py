@@ -5,7 +5,8 @@ from typing import Any
 from django.db.models import Q
 from pydantic import TypeAdapter
 
-from narrows import Applied, NarrowsError, Withheld, codec, errors, scope
+from engine import results
+from narrows import Applied, NarrowsError, Withheld, codec, errors
 from narrows.codec import Json
 from narrows.tools import Tool
 from runs import lookups, trees
@@ -18,7 +19,7 @@ def of_step(step: Step, declared: TypeAdapter[Any]) -> Any:
     facts = codec.loads(step.payload.text)
     if step.state == StepState.FAILED:
         raise getattr(errors, facts["raises"])(facts["reason"], error=facts["error"])
-    return codec.restore(declared, facts["result"])
+    return results.value(declared, facts)
 
 
 def of_call(call: Call, tool: Tool[Any, Any]) -> Applied[Any]:
@@ -50,14 +51,6 @@ def all_applied(run: Run, tool: Tool[Any, Any], *, before: int | None = None) ->
     return [_applied(call, tool) for call in sorted(found, key=lambda call: (*place[call.run_id], call.position))]
 
 
-def narrowed(call: Call) -> dict[str, tuple[Json, Json]]:
-    """For each argument that ran otherwise than the job asked: what it asked, and what ran."""
-    if call.applied_attempt is None:
-        return {}
-    asked, ran = codec.loads(call.arguments), codec.loads(call.applied_attempt.arguments)
-    return {name: (asked[name], ran[name]) for name in scope.changed(asked, ran) if name in asked}
-
-
 def _applied(call: Call, tool: Tool[Any, Any]) -> Applied[Any]:
     attempt = call.applied_attempt
     if attempt is None:
@@ -69,7 +62,7 @@ def _applied(call: Call, tool: Tool[Any, Any]) -> Applied[Any]:
     return Applied(
         receipt=codec.restore(tool.result, codec.loads(call.receipt)),
         arguments={name: typed(name, data) for name, data in codec.loads(attempt.arguments).items()},
-        withheld={n: Withheld(typed(n, asked), typed(n, ran)) for n, (asked, ran) in narrowed(call).items()},
+        withheld={n: Withheld(typed(n, asked), typed(n, ran)) for n, (asked, ran) in call.withheld.items()},
         reason=attempt.comment,
         key=call.key,
         approvers=tuple(codec.loads(attempt.approvers)),

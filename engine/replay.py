@@ -10,14 +10,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from engine import batching, delegating, frames, gateway, outcomes, pooling, stepping
+from engine import batching, delegating, frames, gateway, outcomes, pooling, results, stepping
 from engine.agent.loop import Loop
 from engine.catalog import AnyJob, AnyWrite
 from engine.frames import Frame
 from engine.order import Order
 from engine.outline import Outline
 from engine.remit import Bound, Remit
-from engine.stages import admitting
 from engine.stint import Stint
 from engine.stops import Interrupted, Stopping, Suspend
 from narrows import Applied, NarrowsError, NotAllowed, Prepared, PreparedJob, ReadTool, Signal, WriteTool, codec
@@ -45,7 +44,7 @@ class Replay:
     def call(self, prepared: Prepared[Any]) -> Any:
         tool, stint, order = prepared.tool, self.stint, self.order
         if isinstance(tool, ReadTool):
-            return outcomes.of_step(self.read(tool, prepared), tool.result)
+            return self._outcome(self.read(tool, prepared), tool.result)
         if not isinstance(tool, WriteTool):
             raise NotAllowed(f"{tool.name} is neither a read nor a write.")
         with self._engine():
@@ -89,8 +88,10 @@ class Replay:
         with self._engine():
             self._frames[-1].count_one()
             found, new, imported = [], [], []
-            for each in [delegating.admit(self.stint, self.remit, child) for child in children]:
-                if isinstance(each, NarrowsError):
+            for prepared in children:
+                if ended := self.order.take_ended_child(prepared):
+                    found.append(delegating.outcome(ended, prepared.job))
+                elif isinstance(each := delegating.admit(self.stint, self.remit, prepared), NarrowsError):
                     found.append(each)
                 elif not self.order.is_behind:
                     new.append(each)
@@ -115,7 +116,7 @@ class Replay:
                 Loop(self, task, step, self._frames[-1].label_of(task.name)).run()
             else:
                 self.order.skip(f"The task {task.name}", *codec.loads(step.payload.text)["writes"])
-        return outcomes.of_step(step, task.output)
+        return self._outcome(step, task.output)
 
     @contextmanager
     def inside(self, key: str, label: str, *bounds: Bound) -> Iterator[Frame]:
@@ -132,13 +133,13 @@ class Replay:
 
     def coverage(self, report: dict[str, Json]) -> None:
         with self._engine():
-            step = self._find(StepKind.COVERAGE, "coverage", admitting.step_digest(report))
+            step = self._find(StepKind.COVERAGE, "coverage", frames.step_digest(report))
             if step.state == StepState.PENDING:
                 stepping.note_coverage(self.stint, step, report)
 
     def spent(self, usd: Decimal, on: str) -> None:
         with self._engine():
-            step = self._find(StepKind.COST, "spent", admitting.step_digest([str(usd), on]))
+            step = self._find(StepKind.COST, "spent", frames.step_digest([str(usd), on]))
             if step.state == StepState.PENDING:
                 stepping.note_cost(self.stint, step, usd, on)
 
@@ -148,19 +149,19 @@ class Replay:
 
     def step(self, invocation: Invocation) -> Any:
         with self._engine():
-            step = self._find(StepKind.STEP, invocation.name, admitting.step_digest(invocation.arguments))
+            step = self._find(StepKind.STEP, invocation.name, invocation.digest)
             if step.state == StepState.PENDING:
                 stepping.perform(self.stint, self.remit, step, invocation)
-        return outcomes.of_step(step, invocation.result)
+        return self._outcome(step, invocation.result)
 
     def phase(self, invocation: Invocation) -> Any:
         with self._engine():
-            step = self._find(StepKind.PHASE, invocation.name, admitting.step_digest(invocation.arguments))
+            step = self._find(StepKind.PHASE, invocation.name, invocation.digest)
             if step.state != StepState.PENDING:
                 self._skip(step)
         if step.state == StepState.PENDING:
             self._enter(step, invocation)
-        return outcomes.of_step(step, invocation.result)
+        return self._outcome(step, invocation.result)
 
     def remaining(self, work: str) -> None:
         if not self._stopped:
@@ -171,12 +172,12 @@ class Replay:
             step = self._find(StepKind.NOW, "now", "")
             if step.state == StepState.PENDING:
                 stepping.note_time(self.stint, step)
-        moment: datetime = outcomes.of_step(step, _MOMENT)
+        moment: datetime = self._outcome(step, _MOMENT)
         return moment
 
     def sleep(self, seconds: float) -> None:
         with self._engine():
-            step = self._find(StepKind.SLEEP, "sleep", admitting.step_digest(seconds))
+            step = self._find(StepKind.SLEEP, "sleep", frames.step_digest(seconds))
             if step.state == StepState.PENDING:
                 stepping.sleep(self.stint, step, seconds)
 
@@ -184,8 +185,13 @@ class Replay:
         with self._engine():
             step = self._find(StepKind.SIGNAL, signal.name, "")
             if step.state == StepState.PENDING:
-                stepping.wait(self.stint, step, signal, timeout)
-        return None if codec.loads(step.payload.text)["timed_out"] else outcomes.of_step(step, signal.adapter)
+                try:
+                    stepping.wait(self.stint, step, signal, timeout)
+                except Suspend:
+                    # The usual cause is a phase that is entered anew, whose signal was read long ago.
+                    self.order.require_caught_up(f"The job waited for the signal {signal.name}")
+                    raise
+        return None if codec.loads(step.payload.text)["timed_out"] else self._outcome(step, signal.adapter)
 
     def end(self, how: str) -> None:
         """Called when the job's function has ended. Raises whatever stop it swallowed on the way."""
@@ -210,8 +216,16 @@ class Replay:
         finally:
             pooling.step_out()
 
+    def _outcome(self, step: Step, declared: TypeAdapter[Any]) -> Any:
+        try:
+            return outcomes.of_step(step, declared)
+        except results.NoLongerFits as misfit:
+            with self._engine():
+                self.order.diverge(f"The recorded result of {step.name} no longer fits its type: {misfit}")
+
     def _find(self, kind: StepKind, name: str, digest: str) -> Step:
-        step = self._frames[-1].find(kind, name, digest, self.order.position if kind is StepKind.READ else 0)
+        writes_before = self.order.position if kind in (StepKind.READ, StepKind.NOW) else 0
+        step = self._frames[-1].find(kind, name, digest, writes_before)
         if step.state == StepState.PENDING:
             self.stint.require_running()
         if step.pk is None and kind in COSTS:
@@ -222,6 +236,7 @@ class Replay:
         first_write = self.order.position
         with self.inside(frames.key_of(step), self._frames[-1].label_of(step.name)) as frame:
             result = invocation.perform()
+        invocation.require_unchanged()
         with self._engine():
             consumed = Counter(f"{kind} {name}" for kind, name, *_ in frame.seen.elements())
             record: dict[str, Json] = {

@@ -4,7 +4,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
-from engine import bodies, failures, pooling
+from engine import bodies, failures, pooling, results
 from engine.live import Live
 from engine.remit import Remit
 from engine.stint import Stint
@@ -30,14 +30,15 @@ def perform(stint: Stint, remit: Remit, step: Step, invocation: Invocation) -> N
     try:
         with runtime.bound(live):
             result = bodies.settle(invocation.perform())
+        invocation.require_unchanged()
     except (Exception, SystemExit) as error:
         _store(stint, step, invocation, _failure(step, error), {"reads": live.reads})
     else:
-        _store(stint, step, invocation, _result(step, result), {"reads": live.reads})
+        _store(stint, step, invocation, _result(step, invocation, result), {"reads": live.reads})
 
 
 def finish_phase(stint: Stint, step: Step, invocation: Invocation, result: object, record: dict[str, Json]) -> None:
-    _store(stint, step, invocation, _result(step, result), record)
+    _store(stint, step, invocation, _result(step, invocation, result), record)
 
 
 def note_time(stint: Stint, step: Step) -> None:
@@ -81,7 +82,7 @@ def wait(stint: Stint, step: Step, signal: Signal[Any], timeout: float | None) -
                 steps.mark_read(change, sent, rejected=explain(error))
                 continue
             steps.mark_read(change, sent)
-            steps.record(change, step, StepState.DONE, result=value, timed_out=False)
+            steps.record(change, step, StepState.DONE, **results.facts(signal.adapter, value), timed_out=False)
             return
         if until and until <= change.now:
             steps.record(change, step, StepState.DONE, result=None, timed_out=True)
@@ -91,20 +92,20 @@ def wait(stint: Stint, step: Step, signal: Signal[Any], timeout: float | None) -
     raise Suspend(Stop(Wait.SIGNAL, f"Waiting for the signal {signal.name}.", until))
 
 
-def _result(step: Step, result: object) -> dict[str, Any]:
+def _result(step: Step, invocation: Invocation, result: object) -> dict[str, Any]:
     stored = codec.storable(result)
     try:
         limits.enforce("result_bytes", codec.size(stored), f"The result of {step.name}")
     except limits.LimitExceeded as error:
         return _failure(step, error)
-    return {"result": stored}
+    return results.facts(invocation.result, stored)
 
 
 def _failure(step: Step, error: BaseException) -> dict[str, Any]:
-    return failures.facts(Failed(f"{step.name} failed: {codec.describe(error)}", error=type(error).__name__))
+    return failures.facts(Failed(f"{step.name} failed: {codec.describe(error)}", error=failures.name_of(error)))
 
 
 def _store(stint: Stint, step: Step, invocation: Invocation, outcome: dict[str, Any], facts: dict[str, Any]) -> None:
-    arguments = codec.excerpt(invocation.arguments, _SHOWN_ARGUMENT_BYTES)
+    arguments = codec.excerpt(codec.storable(invocation.given), _SHOWN_ARGUMENT_BYTES)
     state = StepState.DONE if "result" in outcome else StepState.FAILED
     stint.commit(lambda change: steps.record(change, step, state, arguments=arguments, **outcome, **facts))

@@ -97,15 +97,6 @@ class Applied(Generic[R]):
     approvers: tuple[str, ...]
 
 
-def by_key(value: object, depth: int = 4) -> object:
-    """For the key of a step or a task. An `Applied` is known by its own key, since an import marks its approvers."""
-    if isinstance(value, Applied):
-        return {"applied": value.key}
-    if depth and isinstance(value, Mapping):
-        return {name: by_key(each, depth - 1) for name, each in value.items()}
-    return [by_key(each, depth - 1) for each in value] if depth and isinstance(value, list | tuple) else value
-
-
 class CurrentCall:
     """The call that a body or hook is running for."""
 

@@ -9,6 +9,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
+from functools import partial
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel, JsonValue, TypeAdapter
@@ -18,6 +19,7 @@ from narrows import concealing, limits
 
 Json: TypeAlias = JsonValue
 Arguments: TypeAlias = dict[str, Json]
+Reshape: TypeAlias = Callable[[object], object]
 
 ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
 
@@ -105,29 +107,33 @@ def excerpt(data: Json, most_bytes: int) -> Json:
     return {"excerpt": start, "of_bytes": length, "sha256": digest(text)}
 
 
-def storable(value: object) -> Json:
-    """Any value as JSON data. It never raises: what JSON cannot hold gets a visible substitute."""
-    return _storable(value, ())
+def storable(value: object, reshape: Reshape | None = None) -> Json:
+    """Any value as JSON data. It never raises: what JSON cannot hold gets a visible substitute.
+
+    `reshape` sees each part first, and gives what to store in its place.
+    """
+    return _storable(value, (), reshape)
 
 
-def _storable(value: object, within: tuple[int, ...]) -> Json:
+def _storable(value: object, within: tuple[int, ...], reshape: Reshape | None) -> Json:
     if id(value) in within:
         return "<circular reference>"
     if len(within) >= _DEEPEST_RESULT:
         return "<nested too deeply>"
     try:
-        return _convert(value, (*within, id(value)))
+        inner = partial(_storable, within=(*within, id(value)), reshape=reshape)
+        return _convert(reshape(value) if reshape else value, inner)
     except Exception:
         # No repr: it may hold a secret, or an address that differs on every replay.
         return f"<unstorable {type(value).__name__}>"
 
 
-def _convert(value: object, within: tuple[int, ...]) -> Json:
+def _convert(value: object, inner: Callable[[object], Json]) -> Json:
     match value:
         case None | bool():
             return value
         case Enum():
-            return _storable(value.value, within)
+            return inner(value.value)
         case str():
             return clean(concealing.conceal(value))
         case int():
@@ -137,18 +143,18 @@ def _convert(value: object, within: tuple[int, ...]) -> Json:
         case bytes() | bytearray():
             return _from_bytes(bytes(value))
         case Mapping():
-            return {_key(key): _storable(item, within) for key, item in value.items()}
+            return {_key(key): inner(item) for key, item in value.items()}
         case set() | frozenset():
-            return sorted((_storable(item, within) for item in value), key=canonical)
+            return sorted((inner(item) for item in value), key=canonical)
         case list() | tuple() | deque():
-            return [_storable(item, within) for item in value]
+            return [inner(item) for item in value]
         case BaseModel():
-            return _storable(value.model_dump(round_trip=True, by_alias=False, warnings=False), within)
+            return inner(value.model_dump(round_trip=True, by_alias=False, warnings=False))
         case Iterator():
             raise TypeError("It may never end.")
     if dataclasses.is_dataclass(value):
-        return {f.name: _storable(getattr(value, f.name), within) for f in dataclasses.fields(value)}
-    return _storable(to_jsonable_python(value), within)
+        return {f.name: inner(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    return inner(to_jsonable_python(value))
 
 
 def _key(key: object) -> str:

@@ -3,11 +3,12 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
+from datetime import UTC, datetime
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from string import Formatter
 from typing import Any
 
-from narrows import codec, definitions, fingerprints
+from narrows import codec, definitions, fingerprints, keys
 
 
 class Hook:
@@ -30,19 +31,24 @@ class _PlainFormatter(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         if format_spec:
             return format(value, format_spec)
-        stored = codec.storable(value)
+        stored = codec.storable(value, self.reshape)
         items = stored if isinstance(stored, list) else [stored]
         return ", ".join(item if isinstance(item, str) else codec.canonical(item) for item in items)
 
+    def reshape(self, value: object) -> object:
+        return value
+
 
 class _NameFormatter(_PlainFormatter):
-    """Equal amounts make one name, however they were spelt."""
+    """Equal values make one name, however they were spelt. Names that are taken are kept, so this can never change."""
 
-    def format_field(self, value: Any, format_spec: str) -> str:
-        if isinstance(value, Decimal) and value.is_finite() and not format_spec:
+    def reshape(self, value: object) -> object:
+        if isinstance(value, Decimal) and value.is_finite():
             least = value.normalize(Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)) or Decimal()
             return format(least, "f" if abs(least.adjusted()) < 100 else "")
-        return super().format_field(value, format_spec)
+        if isinstance(value, datetime) and value.tzinfo:
+            return value.astimezone(UTC)
+        return keys.without_defaults(value)
 
 
 class Template:

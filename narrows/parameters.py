@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Annotated, Any, get_type_hints
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -74,7 +75,8 @@ class Parameters(Mapping[str, Parameter]):
             raise InvalidArguments(f"{self._owner} takes {len(self)} arguments, and got {len(positional)}.")
         for name in given.keys() & keywords.keys():
             raise InvalidArgument(self._owner, name, "was given twice.")
-        return {**given, **keywords}
+        # Arguments are looked at more than once, and an iterator can be read only once.
+        return {name: _settled(value) for name, value in {**given, **keywords}.items()}
 
     def normalise(self, given: Mapping[str, object], *, stored: bool = False) -> Arguments:
         """Validated arguments, defaults included, that decode to what they were made from.
@@ -163,6 +165,11 @@ def explain(error: Exception) -> str:
         text = "; ".join(": ".join([*map(str, fault["loc"]), fault["msg"]]) for fault in faults)
         return codec.shorten(codec.clean(text), 500) + "."
     return codec.message_of(error) if isinstance(error, ValueError) else codec.describe(error)
+
+
+def _settled(value: object) -> object:
+    # Each item takes a byte at least, so one that never ends is refused for its size.
+    return list(islice(value, limits.limits().argument_bytes)) if isinstance(value, Iterator) else value
 
 
 def _round_trip(parameter: Parameter, data: Json) -> object:

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -10,11 +10,10 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from pydantic import TypeAdapter
 
-from narrows import codec, definitions, durations, runtime
+from narrows import codec, definitions, durations, keys, runtime
 from narrows.budgets import dollars
-from narrows.calls import by_key
 from narrows.durations import Duration
-from narrows.errors import DefinitionError, InvalidArguments
+from narrows.errors import DefinitionError, InvalidArguments, NotAllowed
 from narrows.parameters import adapter_for, result_adapter
 
 P = ParamSpec("P")
@@ -29,9 +28,15 @@ class Invocation:
     """One use of a step or a phase."""
 
     name: str
-    arguments: codec.Json
+    given: Mapping[str, object]
+    digest: str
     result: TypeAdapter[Any]
     perform: Callable[[], Any]
+
+    def require_unchanged(self) -> None:
+        """A replay skips the function, so the job would go on from other values than it did at first."""
+        if keys.digest(self.given) != self.digest:
+            raise NotAllowed(f"{self.name} changed an argument, which a replay would miss. Return the new value.")
 
 
 def step(function: Callable[P, R]) -> Callable[P, R]:
@@ -53,8 +58,8 @@ def _recorded(kind: str, function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def recorded(*args: P.args, **kwargs: P.kwargs) -> R:
-        arguments = codec.storable(by_key(signature.bind(*args, **kwargs).arguments))
-        invocation = Invocation(name, arguments, result, lambda: function(*args, **kwargs))
+        given = signature.bind(*args, **kwargs).arguments
+        invocation = Invocation(name, given, keys.digest(given), result, lambda: function(*args, **kwargs))
         engine = runtime.current(f"The {kind} {name}")
         value: R = engine.step(invocation) if kind == "step" else engine.phase(invocation)
         return value

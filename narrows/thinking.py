@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from narrows import codec, definitions, durations, limits, runtime
+from narrows import codec, definitions, durations, keys, limits, runtime
 from narrows.budgets import dollars
-from narrows.calls import MOST_EXHIBITS, Evidence, Grounds, Prepared, by_key
+from narrows.calls import MOST_EXHIBITS, Evidence, Grounds, Prepared
 from narrows.durations import Duration
 from narrows.errors import DefinitionError, InvalidArguments
 from narrows.jobs import Listed, Toolbox
@@ -59,7 +59,7 @@ class Task:
     def digest(self) -> str:
         """What a replay knows it by. Its models, tools, policy and runbook may change while it waits."""
         given = [[v.tool.name, v.given] if isinstance(v, Prepared) else v for v in map(_value, self.evidence)]
-        return codec.digest_of(codec.storable([by_key(given), self.is_named or self.instructions]))[:32]
+        return keys.digest([given, self.is_named or self.instructions])
 
     @property
     def acts(self) -> bool:

@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models import Q
 
 from audit.models import Payload
-from narrows import codec
+from narrows import codec, scope
 from principals.models import RESTORE, Account
 from principals.roles import Role
 from runs.states import FINAL, ONE_CALL, CallState, RunState
@@ -45,6 +45,8 @@ class Run(models.Model):
     parent = models.ForeignKey("self", models.PROTECT, null=True, related_name="children", db_index=False)
     position = models.IntegerField(null=True)
     """Among its parent's writes and children, from 0."""
+    given_digest = models.CharField(max_length=64, blank=True)
+    """Of a child's input as its parent gave it, before defaults and validators."""
     depth = models.SmallIntegerField(default=0)
     above = models.TextField(blank=True)
     """The names of its ancestors' jobs, from the root down, with slashes between."""
@@ -208,7 +210,7 @@ class Step(models.Model):
     name = models.CharField(max_length=100)
     digest = models.CharField(max_length=32)
     writes_before = models.PositiveIntegerField(default=0)
-    """For a read. One that a deploy moves past a write must not replay what was true before it."""
+    """For a read or the time. One that a deploy moves past a write must not replay what was true before it."""
     occurrence = models.PositiveIntegerField()
     state = models.CharField(max_length=8)
     tries = models.PositiveSmallIntegerField(default=0)
@@ -305,6 +307,14 @@ class Call(models.Model):
         return self.carried_key or str(self.id)
 
     @property
+    def withheld(self) -> dict[str, tuple[codec.Json, codec.Json]]:
+        """For each argument that ran otherwise than the job asked: what it asked, and what ran."""
+        if self.applied_attempt is None:
+            return {}
+        asked, ran = codec.loads(self.arguments), codec.loads(self.applied_attempt.arguments)
+        return {name: (asked[name], ran[name]) for name in scope.changed(asked, ran) if name in asked}
+
+    @property
     def once_digest(self) -> str:
         return codec.digest(self.once)
 
@@ -318,6 +328,8 @@ class OutsideCall(models.Model):
     account = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
     key = models.CharField(max_length=64)
     body_digest = models.CharField(max_length=64)
+    given_digest = models.CharField(max_length=64)
+    """Of the arguments as they were sent, before defaults and validators."""
     tool = models.CharField(max_length=100)
     arguments = models.TextField()
     reason = models.TextField(blank=True)
@@ -333,6 +345,7 @@ class OutsideCall(models.Model):
         indexes = [
             models.Index(fields=["run", "number"], condition=Q(is_taken=False), name="outside_call_untaken"),
             models.Index(fields=["account", "body_digest", "created_at"], name="outside_call_alike"),
+            models.Index(fields=["account", "given_digest", "created_at"], name="outside_call_as_sent"),
             models.Index(fields=["created_at", "id"], name="outside_call_newest"),
         ]
         constraints = [

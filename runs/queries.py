@@ -96,9 +96,19 @@ def kin(run: Run, through: str = "") -> Q:
     """The runs whose calls count as one agent's: a tree, or the calls that one account has lately made with no run."""
     if not run.is_one_call:
         return Q((f"{through}root", run.root_id))
-    same = {"job": run.job_id, "started_by": run.started_by_id, "extent__in": sorted(ONE_CALL)}
+    return same_agent(run, through) & Q((f"{through}extent__in", sorted(ONE_CALL)))
+
+
+def same_agent(run: Run, through: str = "") -> Q:
+    """The runs of a toolset that its account has lately had."""
     lately = Q((f"{through}finished_at", None)) | Q((f"{through}finished_at__gte", run.created_at - _KIN_FOR))
-    return Q(**{f"{through}{name}": value for name, value in same.items()}) & lately
+    return Q((f"{through}job", run.job_id), (f"{through}started_by", run.started_by_id)) & lately
+
+
+def same_write(call: Call) -> Q:
+    """The other calls that were given the same arguments, or came to the same."""
+    alike = Q(given_digest=call.given_digest) | Q(arguments=call.arguments)
+    return Q(alike, ~Q(pk=call.pk), tool=call.tool, target=call.target)
 
 
 def under_id(run_id: UUID, through: str = "") -> Q:

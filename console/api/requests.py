@@ -10,6 +10,7 @@ from pydantic.json_schema import WithJsonSchema
 
 from approvals import differences, items, queries
 from approvals.actions.grants import Ballot
+from approvals.cautions import Cautions
 from approvals.differences import Difference
 from approvals.items import ItemState
 from approvals.models import Request, Vote
@@ -20,7 +21,6 @@ from audit import clock
 from console import links, paging, startup
 from console.api.callers import Caller, rights
 from console.api.shapes import Body, Limit, Page, answers, stored
-from engine import outcomes
 from engine.actions import deciding
 from narrows.scope import Scope
 from runs.queries import under_id
@@ -165,7 +165,9 @@ def list_requests(
 @router.get("/requests/{request_id}", response=answers(RequestOut))
 def get_request(request: Caller, request_id: UUID) -> RequestOut:
     found = queries.visible_request(rights(request), request_id)
-    return RequestOut.of(request, found, clock.now()).model_copy(update={"warnings": _warnings(found)})
+    return RequestOut.of(request, found, clock.now()).model_copy(
+        update={"warnings": list(Cautions.of(found).sentences())}
+    )
 
 
 @router.post("/requests/{request_id}/preview", response=answers(FinalCallOut))
@@ -187,23 +189,6 @@ def revoke_grant(request: Caller, request_id: UUID, body: RevokeIn) -> RequestOu
     """Withdraw an unused grant. If every write has been claimed, the answer is 409 `already_started`."""
     deciding.revoke(request.auth, request_id, body.reason)
     return get_request(request, request_id)
-
-
-def _warnings(request: Request) -> list[str]:
-    found = [
-        f"An earlier request for this was {each.state}: {each.reason}" for each in queries.earlier_refusals(request)
-    ]
-    found += [f"An owner refused this earlier: {each.reason}" for each in queries.owners_refusals(request)]
-    for call in queries.earlier_effects(request):
-        how = "narrowed, and this may ask for what was withheld" if outcomes.narrowed(call) else "with these arguments"
-        found.append(f"{call.tool} has already been applied to this target, {how}.")
-    if request.proposal.sent_before or items.sent_before(request):
-        found.append("It was sent once, and the owner said that it did not happen. If it did, this does it twice.")
-    if request.run.root.restored_at:
-        found.append("Its run was restored from a backup, and may have done more than this store knows.")
-    if request.run.root.origin:
-        found.append("Its run was imported, so this install has not seen its earlier work.")
-    return found
 
 
 def _with_votes(requests: QuerySet[Request]) -> QuerySet[Request]:

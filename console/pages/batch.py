@@ -6,6 +6,7 @@ from django.contrib import messages
 from django.http import HttpResponse, QueryDict
 
 from approvals import items, queries
+from approvals.cautions import Cautions
 from approvals.items import ItemState
 from approvals.models import Request
 from approvals.states import Decision
@@ -142,7 +143,7 @@ def _page(
             "is_filtered": any(visit.asked(name) for name in ("q", "group", "show")),
             "states": [(state, tones.ITEMS[state], states[state]) for state in ItemState if states[state]],
             "unclaimed": states[ItemState.APPROVED],
-            "sent_before": items.sent_before(batch) if roster.open else 0,
+            "cautions": Cautions.of(batch),
             "sequels": list(batch.sequels.defer("text").order_by("created_at")),
             "review": review,
         }

@@ -8,6 +8,7 @@ from django.http import HttpResponse, QueryDict
 
 from approvals import queries
 from approvals.actions.grants import Ballot, FinalCall
+from approvals.cautions import Cautions
 from approvals.items import ItemState
 from approvals.models import Request
 from approvals.proposal import DryRun, Proposal
@@ -16,7 +17,6 @@ from console import startup
 from console.pages import ballots, batch, cards, comparing, frame, proofs, seats, tones, visits
 from console.pages.seats import Seat, Tally
 from console.pages.visits import Visit, page
-from engine import outcomes
 from engine.actions import deciding
 from narrows import codec, scope
 from narrows.codec import Arguments, Json
@@ -175,14 +175,13 @@ def _card(visit: Visit, request: Request) -> dict[str, object]:
 
 
 def _history(request: Request) -> dict[str, object]:
-    refusals, earlier = queries.earlier_refusals(request), queries.forerunner(request)
+    cautions, earlier = Cautions.of(request), queries.forerunner(request)
     return {
-        "refusals": [(refused, tones.REQUESTS[refused.state]) for refused in refusals],
-        "owners_refusals": queries.owners_refusals(request),
+        "cautions": cautions,
+        "refusals": [(refused, tones.REQUESTS[refused.state]) for refused in cautions.refusals],
         "has_long_facts": len(facts := codec.dumps(request.proposal.facts)) > _FACTS_THAT_FIT_THE_SIDE
         or "\\n" in facts,
-        "effects": [(call, outcomes.narrowed(call)) for call in queries.earlier_effects(request)],
-        "earlier_was_refused": earlier in refusals,
+        "earlier_was_refused": earlier in cautions.refusals,
         "differences": comparing.of_requests(earlier.proposal, request.proposal) if earlier else [],
         "later": queries.successor(request),
     }

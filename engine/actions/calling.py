@@ -8,12 +8,13 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
+from django.db.models import Q
 
 from audit import clock
 from engine.actions import inputs, starting
 from engine.catalog import Catalog
 from engine.nudging import nudge
-from narrows import InvalidArguments, Toolset, codec
+from narrows import InvalidArguments, Toolset, codec, keys
 from narrows.codec import Arguments, Json
 from narrows.parameters import ArgumentsTooLarge, InvalidArgument
 from narrows.problems import Conflict, Forbidden, Invalid, TooLarge
@@ -25,7 +26,7 @@ from runs.actions import lifecycle
 from runs.actions import outside as actions
 from runs.changes import Change, changing
 from runs.models import OutsideCall
-from runs.states import UNSETTLED, CallState, Extent, RunState
+from runs.states import ONE_CALL, UNSETTLED, CallState, Extent, RunState
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,15 @@ def call(account: Account, catalog: Catalog, wanted: Wanted, *, key: str) -> Out
 def call_or_join(account: Account, catalog: Catalog, wanted: Wanted) -> OutsideCall:
     """For callers that have no key: the same account, tool and arguments are the same call, for a while."""
     toolset = toolset_for(account, catalog, wanted.job)
+    own = OutsideCall.objects.filter(account=account, key__startswith=outside.DERIVED).select_related("run")
+    own = own.filter(Q(run=wanted.run) if wanted.run else Q(run__job=wanted.job, run__extent__in=ONE_CALL))
+    # First as it was sent, since a deploy may have made a retry invalid, or given it other defaults.
+    last = own.filter(given_digest=keys.digest(wanted.arguments), tool=wanted.tool).order_by("created_at").last()
+    if last and _can_be_joined(last):
+        return last
     arguments = _validate(toolset, wanted)
-    body = codec.digest_of(["join", wanted.job, wanted.tool, _chosen(toolset, wanted, arguments), str(wanted.run)])
-    alike = OutsideCall.objects.filter(account=account, body_digest=body).select_related("run")
-    last = alike.order_by("created_at").last()
-    if last and _can_be_joined(last, is_write=wanted.tool in toolset.writes):
+    body = keys.digest(["join", wanted.job, wanted.tool, _chosen(toolset, wanted, arguments), str(wanted.run)])
+    if (last := own.filter(body_digest=body).order_by("created_at").last()) and _can_be_joined(last):
         return last
     # Two that race have both seen the same last call, so they make the same key and one of them joins the other.
     key = outside.DERIVED + codec.digest_of([body, str(last and last.id)])[:48]
@@ -103,7 +108,7 @@ def _validate(toolset: Toolset, wanted: Wanted) -> Arguments:
         raise TooLarge("limit_exceeded", error.reason) from None
 
 
-def _chosen(toolset: Toolset, wanted: Wanted, arguments: Arguments) -> Arguments:
+def _chosen(toolset: Toolset, wanted: Wanted, arguments: Arguments) -> dict[str, object]:
     """Without defaults: one that is made afresh, or changed by a deploy, must not turn a retry into a new call."""
     parameters = toolset.tools[wanted.tool].parameters
 
@@ -113,13 +118,15 @@ def _chosen(toolset: Toolset, wanted: Wanted, arguments: Arguments) -> Arguments
             return codec.digest_of(parameters.normalise(others, stored=True)[name]) == codec.digest_of(arguments[name])
         return False
 
-    return {name: arguments[name] for name in wanted.arguments if not is_default(name)}
+    given = {name: value for name, value in wanted.arguments.items() if not is_default(name)}
+    return {name: codec.decode(parameters[name].adapter, value) for name, value in given.items()}
 
 
 def _store(
     account: Account, toolset: Toolset, wanted: Wanted, arguments: Arguments, arrived: OutsideCall
 ) -> OutsideCall:
     arrived.tool, arrived.arguments = wanted.tool, codec.dumps(arguments)
+    arrived.given_digest = keys.digest(wanted.arguments)
     arrived.reason = inputs.reason(wanted.reason, required=False)
     person = starting.person(wanted.on_behalf_of)
     if wanted.run:
@@ -143,7 +150,7 @@ def _store(
     return arrived
 
 
-def _can_be_joined(last: OutsideCall, *, is_write: bool) -> bool:
+def _can_be_joined(last: OutsideCall) -> bool:
     if not (outcome := outside.outcome(last)).is_final:
         return True
     # Its agent knows that it never ran, and no approver said no: it was cancelled, or could not be proposed.
@@ -152,7 +159,7 @@ def _can_be_joined(last: OutsideCall, *, is_write: bool) -> bool:
     )
     if is_void and last.delivered_at:
         return False
-    if not is_write:  # An old answer may no longer be true.
+    if last.run.extent == Extent.READ or outside.step_of(last):  # An old answer may no longer be true.
         return False
     window = timedelta(seconds=settings.NARROWS_MCP_JOIN_SECONDS)
     if last.delivered_at is None:

@@ -8,7 +8,7 @@ from django.db.models.functions import Coalesce
 
 from audit.store.compiling import compiled
 from engine.agent.entries import ENTRY, Context, Entry, Reply, Result, Summary
-from engine.stages.admitting import step_digest
+from engine.frames import step_digest
 from narrows import codec
 from runs.actions import steps
 from runs.changes import Change

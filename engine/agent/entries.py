@@ -22,6 +22,8 @@ class Context(BaseModel, frozen=True):
     items: list[Exhibit]
     position: int
     """How many writes and children the run had before."""
+    is_inserted: bool = False
+    """A deploy put it before writes that were already recorded, so those are not its own."""
 
 
 class Part(BaseModel, frozen=True):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from approvals.proposal import Exhibit
 from audit import clock
-from engine import frames
+from engine import frames, results
 from engine.agent import conversation, offers, prompts
 from engine.agent.buying import Buyer
 from engine.agent.conversation import Conversation
@@ -70,6 +70,7 @@ class Loop:
             task=self._label,
             items=[item.model_copy(update=scope) for item in items],
             position=self._replay.order.position,
+            is_inserted=self._replay.order.is_behind,
         )
         with self._stint.changing() as change:
             conversation.begin(change, key, context)
@@ -77,7 +78,7 @@ class Loop:
 
     def _ask(self) -> None:
         talk, shown = self._conversation, prompts.messages(self._conversation.entries)
-        if self._task.acts:
+        if self._task.acts or not talk.context.is_inserted:
             self._replay.order.require_caught_up("The model was about to be asked again")
         since_summary = prompts.messages([entry for entry in talk.entries[1:] if not isinstance(entry, Summary)])
         if sum(map(prompts.length, since_summary)) <= limits.limits().transcript_characters:
@@ -128,9 +129,9 @@ class Loop:
             self._conversation.append(change, entry)
 
     def _finish(self, answer: Json, last: Entry | None = None) -> None:
-        talk = self._conversation
+        talk, facts = self._conversation, results.facts(self._task.output, answer)
         with self._stint.changing() as change:
             if last:
                 talk.append(change, last)
             writes: Json = [talk.context.position, self._replay.order.position]
-            steps.record(change, self._step, StepState.DONE, result=answer, writes=writes, acts=self._task.acts)
+            steps.record(change, self._step, StepState.DONE, **facts, writes=writes, acts=self._task.acts)

@@ -69,7 +69,7 @@ class Hands:
             with self._replay.inside(self._conversation.frame_of(call.id), self._label, *self._bounds) as frame:
                 result = self._run_code(reply, call) if call.name == RUN_CODE else self._call(reply, call)
             has_reads = any(kind == StepKind.READ for kind, *_ in frame.seen)
-        if self._task.acts or self._effects:
+        if self._task.acts or self._effects or not self._conversation.context.is_inserted:
             self._replay.order.require_caught_up(f"The model's call of {call.name} ended")
         done = {"position": self._replay.order.position, "has_reads": has_reads, "effects": self._listed_effects()}
         return result.model_copy(update=done)

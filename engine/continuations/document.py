@@ -143,6 +143,7 @@ class CarriedRun(Piece, frozen=True):
     reason: Text
     error: Error
     input: ObjectText
+    given_digest: Annotated[str, Field(pattern="^([0-9a-f]{64})?$")]
     result: JsonText | None
     used: Used
     conversations: list[Transcript]

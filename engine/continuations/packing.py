@@ -46,6 +46,7 @@ def pack(change: Change, *, handed_over: bool) -> Continuation:
         return CarriedRun(
             **{name: getattr(run, name) for name in ("id", "position", "state", "reason", "error", "input")},
             job=run.job_id,
+            given_digest=run.given_digest,
             result=run.result if run.is_final and run.result else None,
             used=Used(**{name: getattr(run, name) for name in Used.model_fields}),
             conversations=[_transcript(entries) for entries in conversations(own).values()],

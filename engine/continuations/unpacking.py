@@ -36,11 +36,10 @@ def unpack(change: Change, run: CarriedRun, job: AnyJob) -> None:
         if (below := job.children.get(child.job)) is None:
             raise ValueError(f"{job.name} had the child {child.job}, which it does not list on this install")
         given, position = codec.loads(child.input), child.position or 0
-        unpack(
-            children.start(change, below.name, given, below.budget, position=position, bounds="[]"),
-            child,
-            below,
+        started = children.start(
+            change, below.name, given, below.budget, position=position, bounds="[]", given=child.given_digest
         )
+        unpack(started, child, below)
     importing.carry_over(change, run.used.model_dump())
     if run.has_ended:
         importing.end(change, run.state, f"Before it was imported: {run.reason}", run.error, run.result or "")

@@ -4,7 +4,7 @@ from typing import Any
 from uuid import UUID
 
 from engine.catalog import AnyWrite
-from narrows import InvalidArguments, Prepared, codec
+from narrows import InvalidArguments, Prepared, PreparedJob, codec, keys
 from narrows.codec import Arguments
 from narrows.parameters import explain
 from runs.models import Call
@@ -23,8 +23,8 @@ def names(tool: AnyWrite, arguments: Arguments) -> tuple[str, str]:
         raise InvalidArguments(f"{tool.name}: its target cannot be named: {explain(error)}") from None
 
 
-def given_digest(prepared: Prepared[Any]) -> str:
-    return codec.digest_of(codec.storable(prepared.given))
+def given_digest(prepared: Prepared[Any] | PreparedJob[Any]) -> str:
+    return keys.digest(prepared.given)
 
 
 def key_of(call: Call, seed: str) -> UUID:
@@ -33,10 +33,7 @@ def key_of(call: Call, seed: str) -> UUID:
     return UUID(digest[:32], version=4)
 
 
-def read_digest(prepared: Prepared[Any], arguments: Arguments) -> str:
-    """Without defaults: one that is made afresh, or added by a deploy, must not make a replay read again."""
-    return step_digest({name: arguments[name] for name in prepared.given})
-
-
-def step_digest(arguments: object) -> str:
-    return codec.digest_of(arguments)[:32]
+def is_as_recorded(prepared: Prepared[Any] | PreparedJob[Any], digest: str) -> bool:
+    """Without validating, whose answer can change with time or a deploy. False says only that it must be compared."""
+    given = keys.text(prepared.given)
+    return codec.digest(given) == digest and keys.OPAQUE not in given

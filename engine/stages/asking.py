@@ -128,7 +128,9 @@ def _ask(stint: Stint, call: Call, previous: Request | None) -> None:
     if (required := rules.require(subject)).forbidden:
         return refuse(stint, call, Denied(required.forbidden))
     standing = policy.granting(rules, subject, clock.reckoned())
-    if standing and not _is_routine(stint, call, proposal, was_asked=bool(previous or overruled)):
+    is_by_a_model = bool(standing) and repeats.is_by_a_model(stint, proposal)
+    is_repeat = previous or overruled or (is_by_a_model and repeats.has_twin(stint, call))
+    if standing and (is_repeat or _is_in_doubt(stint, proposal)):
         standing = None
     request = Request(call=call, number=previous.number + 1 if previous else 1, judged_under=rules.stamp)
     if call.batch_id and not standing:
@@ -142,6 +144,10 @@ def _ask(stint: Stint, call: Call, previous: Request | None) -> None:
     faults.reach(faults.Point.BEFORE_REQUEST, call.tool)
     if standing and rules.book:
         with stint.deciding(under_control=True) as change:
+            if is_by_a_model:
+                calls.lock_target(change, proposal.target)  # A twin in another run waits here, and then sees this one.
+                if repeats.has_twin(stint, call):
+                    raise Woken
             store(change)
             grants.grant_by_rule(change, request, rules.book, standing)
     else:
@@ -152,11 +158,9 @@ def _ask(stint: Stint, call: Call, previous: Request | None) -> None:
     return None
 
 
-def _is_routine(stint: Stint, call: Call, proposal: Proposal, *, was_asked: bool) -> bool:
-    """Whether a standing rule may grant it. `was_asked`: people may already have refused or narrowed it."""
+def _is_in_doubt(stint: Stint, proposal: Proposal) -> bool:
     root = stint.line[0]
-    is_in_doubt = root.origin or root.restored_at or drift.is_in_doubt(proposal.basis)
-    return not (was_asked or is_in_doubt or repeats.is_by_a_model(stint, call, proposal))
+    return bool(root.origin or root.restored_at or drift.is_in_doubt(proposal.basis))
 
 
 def _after_failed_hook(stint: Stint, call: Call, error: HookFailed, *, asked_before: bool) -> None:

@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 
 from approvals.proposal import Basis, Exhibit, Pin
 from audit.store.compiling import compiled
+from engine import frames
 from engine.remit import Remit
 from engine.stages import admitting
 from narrows import Evidence, InvalidArguments, Prepared, codec, concealing, limits
@@ -80,10 +81,17 @@ class Record:
     def _newest(self) -> dict[tuple[str, str], int]:
         return {(name, digest): pk for pk, name, digest in self._reads.reverse().values_list("id", "name", "digest")}
 
+    @cached_property
+    def _by_arguments(self) -> dict[tuple[str, str], int]:
+        """For a read that is named in other words than it was made in."""
+        rows = self._reads.reverse().values_list("id", "name", "payload__text").iterator()
+        return {(name, codec.canonical(codec.loads(text)["arguments"])): pk for pk, name, text in rows}
+
     def _made(self, prepared: Prepared[Any]) -> Step:
         name = prepared.tool.name
         self.remit.require_listed(prepared.tool)
-        step_id = self._newest.get((name, admitting.read_digest(prepared, admitting.validate(prepared))))
+        step_id = self._newest.get((name, frames.short(admitting.given_digest(prepared))))
+        step_id = step_id or self._by_arguments.get((name, codec.canonical(admitting.validate(prepared))))
         if step_id is None:
             raise InvalidArguments(
                 f"because() names a read of {name} that this run has not made. "

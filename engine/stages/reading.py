@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from audit import clock
-from engine import bodies, failures, recovery
+from engine import bodies, failures, recovery, results
 from engine.live import Live
 from engine.observing import spans
 from engine.stint import Stint
@@ -31,14 +31,17 @@ def read(stint: Stint, tool: ReadTool[Any, Any], arguments: Arguments, step: Ste
             work.ends("answered")
     facts: dict[str, Any] = {"arguments": arguments, **({"reads": live.reads} if live.reads else {})}
 
+    if outcome.error is None:
+        facts |= results.facts(tool.result, outcome.value)
+
     def store(change: Change) -> None:
         if outcome.error is None:
-            steps.record(change, step, StepState.DONE, result=outcome.value, **facts)
+            steps.record(change, step, StepState.DONE, **facts)
         elif step.tries < tool.attempts and not change.run.is_final and not isinstance(outcome.error, LimitExceeded):
             due_at = change.now + recovery.backoff(step.tries)
             steps.record(change, step, StepState.PENDING, due_at=due_at, reason=outcome.why, **facts)
         else:
-            failure = Failed(f"{tool.name} failed: {outcome.why}", error=type(outcome.error).__name__)
+            failure = Failed(f"{tool.name} failed: {outcome.why}", error=failures.name_of(outcome.error))
             steps.record(change, step, StepState.FAILED, **failures.facts(failure), **facts)
 
     stint.commit(store)

@@ -22,8 +22,8 @@ def read_back(stint: Stint, call: Call) -> None:
     hooks = Hooks(tool, call.key, stint.is_cancelled)
     try:
         observed = hooks.read_back(codec.loads(call.applied_attempt.arguments), codec.loads(call.receipt))
-        if observed is None or observed is False:
-            raise HookFailed("read_back", f"It returned {observed}: the target does not show the write.")
+        if observed is False or observed in (None, "", [], {}):
+            raise HookFailed("read_back", f"It returned {observed!r}: the target does not show the write.")
     except HookFailed as error:
         with stint.deciding() as change:
             if call.tries + 1 >= asking.MOST_HOOK_TRIES:

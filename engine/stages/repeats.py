@@ -10,7 +10,7 @@ from approvals.states import RequestState
 from engine.stint import Stint
 from narrows import codec
 from runs.models import Call, Step
-from runs.queries import kin
+from runs.queries import kin, same_write
 from runs.states import CallState, StepKind
 
 MOST_SAME_REFUSALS = 3
@@ -44,10 +44,11 @@ def overruled(stint: Stint, call: Call) -> list[Call]:
     return list(not_as_asked(stint).filter(tool=call.tool, target=call.target).order_by("created_at", "position"))
 
 
-def is_by_a_model(stint: Stint, call: Call, proposal: Proposal) -> bool:
+def is_by_a_model(stint: Stint, proposal: Proposal) -> bool:
     """A model that has lost track asks for the same write again, itself or through a child, here or outside."""
     is_direct = proposal.basis.model or stint.run.extent
-    if not is_direct and not Step.objects.filter(run__in=stint.line[:-1], kind=StepKind.CONTEXT).exists():
-        return False
-    same = Call.objects.filter(kin(stint.run, "run__"), tool=call.tool, target=call.target, arguments=call.arguments)
-    return same.exclude(pk=call.pk).exclude(state=CallState.NOT_APPLIED).exists()
+    return bool(is_direct) or Step.objects.filter(run__in=stint.line[:-1], kind=StepKind.CONTEXT).exists()
+
+
+def has_twin(stint: Stint, call: Call) -> bool:
+    return Call.objects.filter(kin(stint.run, "run__"), same_write(call)).exclude(state=CallState.NOT_APPLIED).exists()

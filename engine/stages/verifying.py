@@ -103,7 +103,7 @@ def _withheld(run: Run) -> list[str]:
     for call in calls.order_by("-created_at", "-position")[:20]:
         if call.state != CallState.APPLIED:
             notes.append(f"{call.tool} was not applied. {call.reason}")
-        for name, (asked, granted) in outcomes.narrowed(call).items():
+        for name, (asked, granted) in call.withheld.items():
             requested, got = (codec.shorten(codec.dumps(value), 200) for value in (asked, granted))
             notes.append(f"{call.tool} was narrowed: {name} was {requested} as asked, and {got} as applied.")
     return notes

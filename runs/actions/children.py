@@ -9,13 +9,16 @@ from runs.changes import Change
 from runs.models import Run
 
 
-def start(change: Change, job: str, arguments: Arguments, budget: Budget, *, position: int, bounds: str) -> Change:
+def start(
+    change: Change, job: str, arguments: Arguments, budget: Budget, *, position: int, bounds: str, given: str
+) -> Change:
     parent = change.run
     child = Run.objects.create(
         # The same again if a restore has lost it, so that its writes have the keys that they had.
         id=uuid5(parent.id, f"{position}/{job}"),
         job_id=job,
         input=codec.dumps(arguments),
+        given_digest=given,
         budget=codec.dumps(budgets.stated(budget)),
         root_id=parent.root_id,
         root_job_id=parent.root_job_id,

@@ -14,7 +14,7 @@ STORED_MARK = codec.dumps(MARK)
 
 def erase(change: Change) -> None:
     run = change.run
-    Run.objects.filter(pk=run.id).update(input="{}")
+    Run.objects.filter(pk=run.id).update(input="{}", given_digest="")
     Run.objects.filter(pk=run.id).exclude(result="").update(result=STORED_MARK)
     run.reason = run.phase = run.remaining = run.join_key = run.seed = ""
     run.bounds, run.erased_at = "[]", change.now
@@ -23,7 +23,9 @@ def erase(change: Change) -> None:
     run.batches.update(grounds="{}")
     # A key stays spent: with its body's digest gone, it is refused if it is sent again.
     StartKey.objects.filter(run=run.id).update(body_digest="")
-    run.outside_calls.update(arguments="{}", reason="", body_digest="", failure="Its run has been erased.")
+    run.outside_calls.update(
+        arguments="{}", reason="", body_digest="", given_digest="", failure="Its run has been erased."
+    )
     # One that was made from the arguments would confirm a guess at them, and refuse the same call for ever.
     run.outside_calls.filter(key__startswith=outside.DERIVED).update(key=Cast("id", CharField()))
     Attempt.objects.filter(call__run=run.id).update(arguments="{}", comment="", detail="")

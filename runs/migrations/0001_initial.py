@@ -169,6 +169,7 @@ class Migration(migrations.Migration):
                 ("result", models.TextField(blank=True)),
                 ("error", models.CharField(blank=True, max_length=32)),
                 ("position", models.IntegerField(null=True)),
+                ("given_digest", models.CharField(blank=True, max_length=64)),
                 ("depth", models.SmallIntegerField(default=0)),
                 ("above", models.TextField(blank=True)),
                 ("bounds", models.TextField(default="[]")),
@@ -260,6 +261,7 @@ class Migration(migrations.Migration):
                 ("number", models.PositiveIntegerField()),
                 ("key", models.CharField(max_length=64)),
                 ("body_digest", models.CharField(max_length=64)),
+                ("given_digest", models.CharField(max_length=64)),
                 ("tool", models.CharField(max_length=100)),
                 ("arguments", models.TextField()),
                 ("reason", models.TextField(blank=True)),
@@ -470,6 +472,10 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="outsidecall",
             index=models.Index(fields=["account", "body_digest", "created_at"], name="outside_call_alike"),
+        ),
+        migrations.AddIndex(
+            model_name="outsidecall",
+            index=models.Index(fields=["account", "given_digest", "created_at"], name="outside_call_as_sent"),
         ),
         migrations.AddIndex(
             model_name="outsidecall",

@@ -1,0 +1,56 @@
+"""What an approver must know of a request's past. The pages, the API and the commands all tell it from here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+from uuid import UUID
+
+from approvals import items, queries
+from approvals.models import Escalation, Request
+from approvals.states import LIVE
+from runs.models import Call
+from runs.states import CallState
+
+
+@dataclass(frozen=True)
+class Cautions:
+    refusals: list[Request]
+    owners_refusals: list[Escalation]
+    effects: list[Call]
+    twins: list[Call]
+    repeated_items: set[UUID]
+    sent_before: int
+    is_restored: bool
+    is_imported: bool
+
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        root, has_open_items = request.run.root, request.is_batch and request.state in LIVE
+        return cls(
+            refusals=queries.earlier_refusals(request),
+            owners_refusals=queries.owners_refusals(request),
+            effects=queries.earlier_effects(request),
+            twins=queries.twins(request),
+            repeated_items=items.repeated(request) if has_open_items else set(),
+            sent_before=items.sent_before(request) if has_open_items else int(request.proposal.sent_before),
+            is_restored=root.restored_at is not None,
+            is_imported=bool(root.origin),
+        )
+
+    def sentences(self) -> Iterator[str]:
+        yield from (f"An earlier request for this was {each.state}: {each.reason}" for each in self.refusals)
+        yield from (f"An owner refused this earlier: {each.reason}" for each in self.owners_refusals)
+        for call in self.effects:
+            how = "narrowed, and this may ask for what was withheld" if call.withheld else "with these arguments"
+            yield f"{call.tool} has already been applied to this target, {how}."
+        for call in self.twins:
+            how = "is also waiting" if call.state == CallState.WAITING else "has been sent, and may have happened"
+            yield f"The same write {how}, in run {call.run_id}."
+        if count := len(self.repeated_items):
+            yield f"Items that repeat a write which its run has made, or is also asking for: {count:,}."
+        if self.sent_before:
+            yield "It was sent once, and the owner said that it did not happen. If it did, this does it twice."
+        if self.is_restored:
+            yield "Its run was restored from a backup, and may have done more than this store knows."
+        if self.is_imported:
+            yield "Its run was imported, so this install has not seen its earlier work."

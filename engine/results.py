@@ -1,0 +1,52 @@
+"""A step's result, stored so that the job sees the same on every replay or its owner is told."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from narrows import codec
+from narrows.codec import Json
+from narrows.parameters import explain
+
+
+class NoLongerFits(Exception):
+    """The result fitted its declared type when it was recorded."""
+
+
+def facts(declared: TypeAdapter[Any], data: Json) -> dict[str, Any]:
+    try:
+        filled = _filled(codec.decode(declared, data), data)
+    except Exception:
+        return {"result": data, "is_misfit": True}
+    return {"result": data} if filled == data else {"result": data, "with_defaults": filled}
+
+
+def value(declared: TypeAdapter[Any], recorded: Mapping[str, Any]) -> Any:
+    """One that never fitted comes in its stored form."""
+    if recorded.get("is_misfit") or declared is codec.ANYTHING:
+        return recorded["result"]
+    try:
+        return codec.decode(declared, recorded.get("with_defaults", recorded["result"]))
+    except Exception as error:
+        raise NoLongerFits(explain(error)) from None
+
+
+def _filled(decoded: object, data: Json) -> Json:
+    """With the defaults that decoding would make afresh each time, such as an id or the time."""
+    if isinstance(data, list) and isinstance(decoded, list | tuple) and len(decoded) == len(data):
+        return list(map(_filled, decoded, data))
+    if not isinstance(data, dict):
+        return data
+    if isinstance(decoded, BaseModel):
+        parts, unset = vars(decoded), type(decoded).model_fields.keys() - decoded.model_fields_set
+        fresh = [name for name, field in type(decoded).model_fields.items() if field.default_factory and name in unset]
+    elif dataclasses.is_dataclass(decoded):
+        fields = [field for field in dataclasses.fields(decoded) if field.init]
+        parts = {field.name: getattr(decoded, field.name) for field in fields}
+        fresh = [field.name for field in fields if field.default_factory is not dataclasses.MISSING]
+    else:
+        parts, fresh = decoded if isinstance(decoded, dict) else {}, []
+    made = {name: codec.storable(parts[name]) for name in fresh}
+    return made | {name: _filled(parts.get(name), each) for name, each in data.items()}
