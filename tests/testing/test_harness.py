@@ -24,6 +24,7 @@ from narrows import (
     sleep,
     tool,
 )
+from narrows.client import plans
 from narrows.testing import Harness, HarnessError, Point, Problem, values
 from runs import states as run_states
 from runs.models import Run
@@ -306,7 +307,7 @@ def test_a_harness_leaves_the_store_that_was_open_as_it_found_it(db, psp):
     ("public", "internal"),
     [
         (values.Point, faults.Point),
-        (values.Decision, approval_states.Decision),
+        (plans.Decision, approval_states.Decision),
         (values.Choice, approval_states.Choice),
         (values.RequestState, approval_states.RequestState),
         (values.EscalationKind, approval_states.EscalationKind),
