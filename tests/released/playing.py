@@ -19,7 +19,7 @@ MADE_AT = datetime(2026, 12, 1, tzinfo=UTC)
 SECRET_KEY = "only for the stored samples"
 
 
-def make(folder, jobs):
+def make(folder, jobs, scenes):
     from django.db import connection
 
     from audit.bundles import Bundle
@@ -27,11 +27,13 @@ def make(folder, jobs):
     from audit.queries import latest_checkpoint
     from engine.actions import erasing, exporting
     from engine.continuations.document import VERSION
+    from tests.released.format_1 import digests
     from tests.support.world import World
 
     World.stop_clock(MADE_AT)
     world = World()
-    world.deploy(jobs.settle, jobs.clear_out, jobs.clerk)
+    world.deploy(*jobs.ALL)
+    startup.catalog = lambda: world.catalog
     world.rules("settle", standing=[{"tool": "pay", "target": "*", "count": 1, "expires": MADE_AT + timedelta(9)}])
     ended = world.approve(world.approve(world.start(jobs.settle, number=1), narrow={"amount": "2.50"}))
     erased = world.approve(world.start(jobs.clear_out, numbers=[1, 2]))
@@ -45,7 +47,9 @@ def make(folder, jobs):
     known["waiting"]["key"] = asked["waiting"].call.key
     runs = {"ended": ended, "erased": erased, "unknown": unknown, "waiting": waiting, "agent": agent}
     known["runs"] = {name: str(run.id) for name, run in runs.items()}
-    (folder / f"{connection.vendor}.json").write_text(json.dumps(known, indent=2) + "\n")
+    known["scenes"] = {scene.__name__: scene.make(world) for scene in scenes.ALL}
+    keep(folder / f"{connection.vendor}.json", as_file(known))
+    keep(folder / "digests.json", as_file({"fingerprints": digests.fingerprints(), "keys": digests.adapter_keys()}))
     if connection.vendor == "sqlite":
         continuation = exporting.as_file(exporting.export(world.operator, waiting.id))
         keep(folder.parent / f"continuation_{VERSION}.json", continuation)
@@ -58,14 +62,18 @@ def make(folder, jobs):
     keep(folder / f"{connection.vendor}.sql.gz", gzip.compress(dump))
 
 
+def as_file(data):
+    return (json.dumps(data, indent=2) + "\n").encode()
+
+
 def keep(path, content):
     """A sample is never made again."""
     if not path.exists():
         path.write_bytes(content)
 
 
-def resume(folder, jobs):
-    """Prints each run's state, and what the jobs' tools and steps did."""
+def resume(folder, jobs, scenes):
+    """Prints each run's state, what the jobs' tools and steps did, and what came of each scene."""
 
     from django.db import connection
 
@@ -78,21 +86,29 @@ def resume(folder, jobs):
     known, world = json.loads((folder / f"{connection.vendor}.json").read_text()), World.__new__(World)
     Rig.__init__(world)
     world.stop_clock(MADE_AT + timedelta(hours=1))
-    world.deploy(jobs.settle, jobs.clear_out, jobs.clerk)
-    world.operator, world.owner = named("operator"), named("owner")
+    world.deploy(*jobs.ALL)
+    startup.catalog = lambda: world.catalog
+    world.agent, world.operator, world.second, world.owner = map(named, ("agent", "operator", "second", "owner"))
     assert world.operator.check_password(PASSWORD)
     scripted("Done.")
     for name in ("waiting", "agent"):
         world.vote(Request.objects.get(pk=known[name]["request"]), digest=known[name]["digest"])
         world.settle()
     world.resolve(Run.objects.get(pk=known["runs"]["unknown"]), "applied", receipt=2)
+    effects, came = jobs.effects.copy(), {}
+    for scene in scenes.ALL:
+        jobs.effects.clear()
+        came[scene.__name__] = scene.resume(world, known["scenes"][scene.__name__])
+        world.settle()
+        came[scene.__name__]["effects"] = jobs.effects.copy()
     browser = world.browser(named("auditor"))
-    pages = [f"/runs/{run}/" for run in known["runs"].values()] + ["/dashboard/", "/rules/settle/", "/audit/changes/"]
+    pages = [f"/runs/{run.id}/" for run in Run.objects.all()]
+    pages += ["/jobs/tick/", "/dashboard/", "/rules/settle/", "/audit/changes/"]
     for request in Request.objects.all():
         pages += [f"/requests/{request.id}/", *[f"/audit/writes/{request.call_id}/"] * bool(request.call_id)]
     broken = [page for page in pages if browser.get(page, HTTP_HOST="127.0.0.1").status_code != 200]
     states = {name: Run.objects.get(pk=run).state for name, run in known["runs"].items()}
-    print(json.dumps({"states": states, "effects": jobs.effects, "broken": broken}))
+    print(json.dumps({"states": states, "effects": effects, "scenes": came, "broken": broken}))
 
 
 def scripted(reply):
@@ -109,4 +125,5 @@ if __name__ == "__main__":
     startup.configure()
     startup.open_store(migrate=True)
     action, where = sys.argv[1], Path(sys.argv[2])
-    {"make": make, "resume": resume}[action](where, importlib.import_module("tests.released.format_1.jobs"))
+    modules = [importlib.import_module(f"tests.released.format_1.{name}") for name in ("jobs", "scenes")]
+    {"make": make, "resume": resume}[action](where, *modules)

@@ -20,21 +20,50 @@ from engine.actions import importing
 from engine.continuations.document import VERSION
 from tests.conftest import PRODUCTION
 from tests.released import playing
-from tests.released.format_1 import jobs
+from tests.released.format_1 import digests, jobs
 from tests.support.programs import ROOT, find
 
 HERE = Path(__file__).parent
 STORES = [HERE / f"format_{number}" for number in range(1, StoreFormat.CURRENT + 1)]
 MIGRATIONS = {1: 6}
 """How many each format of the store has."""
+SCENES = {
+    "Tour": {
+        "state": "unverified",
+        "result": [
+            "2026-12-01T00:00:00Z",
+            *("Zoë", None),
+            ["ZeroDivisionError", "divide failed: ZeroDivisionError: Not by that."],
+            ["ConnectionError", "load failed: ConnectionError: No answer."],
+            "Too many.",
+            *("Café", 2, 3, 5),
+        ],
+        "new steps": [],
+        "micro-dollars": 250_000,
+        "effects": [["scale", "last", 5]],
+    },
+    "Nap": {"state": "unverified", "result": "Zoë", "signals": 1, "effects": []},
+    "Once": {"state": "declined", "error": "Duplicate", "effects": [["invoice", 1]]},
+    "Allowances": {
+        "asks": {"count": True, "total": True, "rest": False},
+        "effects": [["invoice", 20], ["scale", "rest", 2]],
+    },
+    "Keys": {
+        "is the old one": dict.fromkeys(["start", "write", "read", "joined start", "joined call"], True),
+        "effects": [],
+    },
+    "Secrets": {"token": 200, "channel": True, "effects": []},
+    "Schedule": {"slots": [["00:30", "started"], ["01:30", "started"]], "runs": 2, "effects": []},
+}
+"""What must come of each in `format_1/scenes.py`. Its effects are all that ran when it was resumed."""
 
 
 def sample(folder, vendor):
     return gzip.decompress((folder / f"{vendor}.sql.gz").read_bytes()).decode()
 
 
-def known(folder, vendor):
-    return json.loads((folder / f"{vendor}.json").read_text())
+def known(folder, name):
+    return json.loads((folder / f"{name}.json").read_text())
 
 
 @pytest.fixture(params=STORES, ids=lambda folder: folder.name)
@@ -71,9 +100,18 @@ def test_an_old_store_resumes_its_runs_under_their_old_digests_and_repeats_nothi
     }
     key = known(folder, connection.vendor)["waiting"]["key"]
     assert done["effects"] == [["pay", 6, "120.50", key], ["shred", 7], ["shred", 8]]
+    assert done["scenes"] == SCENES
     assert done["broken"] == []
     old.narrows("audit", "export", "--out", "bundle")
     assert old.narrows("audit", "verify", "bundle").stdout.startswith("Verified.")
+
+
+def test_tools_keep_their_fingerprints_so_that_no_waiting_request_goes_stale():
+    assert digests.fingerprints() == known(STORES[0], "digests")["fingerprints"]
+
+
+def test_an_agent_that_paused_under_an_old_sdk_looks_for_its_write_under_the_same_key():
+    assert digests.adapter_keys() == known(STORES[0], "digests")["keys"]
 
 
 def test_a_store_of_a_later_release_is_refused_untouched(install):
@@ -98,7 +136,7 @@ def test_a_new_migration_comes_with_a_new_format():
 def test_an_old_bundle_verifies_against_its_checkpoint(install, number):
     (install.folder / "bundle").write_bytes(gzip.decompress((HERE / f"bundle_{number}.jsonl.gz").read_bytes()))
     said = install.narrows("audit", "verify", "bundle", "--checkpoint", HERE / f"checkpoint_{number}.json").stdout
-    assert "Writes: 11. Applied: 7" in said
+    assert "Writes: 20. Applied: 10" in said
     assert "whose outcome is not known: 1." in said
 
 
