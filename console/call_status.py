@@ -32,13 +32,15 @@ class _Seen:
     tool: str
     arguments: str
     outcome: Outcome
+    explanation: str | None = None
+    """None for a write from job code, whose request has it."""
 
 
 def of(rights: Rights, call_id: UUID, site: str) -> CallStatus:
     seen = _find(rights, call_id)
     run, outcome, write = seen.run, seen.outcome, seen.outcome.write
-    request = latest_request(write) if write else None
-    request = request.batch or request if request else None
+    own = latest_request(write) if write else None
+    request = own.batch or own if own else None
     is_asked = bool(request and request.state_at(clock.now()) == RequestState.PENDING)
     is_held = run.state in (RunState.PAUSED, RunState.ESCALATED) or run.waiting_for in _UNTIL_A_PERSON_ACTS
     attempt = write.applied_attempt if write else None
@@ -58,13 +60,14 @@ def of(rights: Rights, call_id: UUID, site: str) -> CallStatus:
         is_final=outcome.is_final,
         needs_person=not outcome.is_final and (is_asked or is_held or bool(blocker) or _is_with_the_owner(seen)),
         arguments=codec.loads(seen.arguments),
+        explanation=_explanation(seen, own),
         executed=codec.loads(attempt.arguments) if attempt else None,
         withheld={name: Narrowed(requested=asked, granted=ran) for name, (asked, ran) in withheld.items()},
         result=outcome.result,
         error=outcome.error or None,
         reason=outcome.reason if outcome.is_final else run.reason,
         approvers=codec.loads(attempt.approvers) if attempt else [],
-        comment=attempt.comment if attempt else "",
+        approver_reason=attempt.comment if attempt else "",
         request=request.id if request else None,
         settled_at=outcome.settled_at,
         url=url,
@@ -80,7 +83,13 @@ def _find(rights: Rights, call_id: UUID) -> _Seen:
         if (call := made.first()) is None:
             raise
         return _Seen(call.id, call.run, call.tool, call.arguments, outside.of_write(call))
-    return _Seen(arrived.id, arrived.run, arrived.tool, arrived.arguments, outside.outcome(arrived))
+    return _Seen(arrived.id, arrived.run, arrived.tool, arrived.arguments, outside.outcome(arrived), arrived.reason)
+
+
+def _explanation(seen: _Seen, request: Request | None) -> str:
+    if seen.explanation is not None:
+        return seen.explanation
+    return request.proposal.basis.explanation if request else ""
 
 
 def _in_the_way(write: Call | None) -> Escalation | None:

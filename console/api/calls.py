@@ -52,13 +52,13 @@ async def make_call(
 
 @router.get("/calls", response=answers(Page[CallStatus]))
 def list_calls(
-    request: Caller, run: UUID | None = None, key: str | None = None, limit: Limit = 50, cursor: str = ""
+    request: Caller, run: UUID | None = None, idempotency_key: str | None = None, limit: Limit = 50, cursor: str = ""
 ) -> Page[CallStatus]:
-    """Outside agents' calls, newest first. `key` finds your own by its Idempotency-Key."""
+    """Outside agents' calls, newest first. `idempotency_key` finds your own by the header that it was sent with."""
     mine = rights(request)
     found = outside.all_visible(mine).filter(Q(run=run) if run else Q()).only("id", "created_at")
-    if key is not None:
-        found = found.filter(account=request.auth, key=inputs.stored_key(request.auth, key))
+    if idempotency_key is not None:
+        found = found.filter(account=request.auth, key=inputs.stored_key(request.auth, idempotency_key))
     rows, following = paging.page(found, limit, cursor)
     return Page[CallStatus](items=[call_status.of(mine, row.id, links.site(request)) for row in rows], next=following)
 

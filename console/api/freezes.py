@@ -8,7 +8,7 @@ from approvals import freezes
 from approvals.models import Freeze
 from console import startup
 from console.api.callers import Caller, rights
-from console.api.runs import NO_REASON, CallOut, ReasonIn
+from console.api.runs import NO_REASON, ReasonIn, WriteOut
 from console.api.shapes import Body, Page, Text, answers
 from engine.actions import freezing
 
@@ -23,7 +23,7 @@ class FreezeOut(BaseModel):
     frozen_by: str
     frozen_at: datetime
     lifted_at: datetime | None
-    in_flight: list[CallOut]
+    in_flight: list[WriteOut]
 
     @classmethod
     def of(cls, request: Caller, freeze: Freeze) -> Self:
@@ -35,7 +35,7 @@ class FreezeOut(BaseModel):
             frozen_by=freeze.frozen_by.username,
             frozen_at=freeze.frozen_at,
             lifted_at=freeze.lifted_at,
-            in_flight=[CallOut.of(call) for call in freezes.in_flight(rights(request), freeze)],
+            in_flight=[WriteOut.of(call) for call in freezes.in_flight(rights(request), freeze)],
         )
 
 

@@ -94,7 +94,7 @@ class RunOut(BaseModel):
         )
 
 
-class CallOut(BaseModel):
+class WriteOut(BaseModel):
     id: UUID
     run: UUID
     tool: str
@@ -125,7 +125,7 @@ class CallOut(BaseModel):
 
 
 class CancelledOut(RunOut):
-    already_started: list[CallOut]
+    already_started: list[WriteOut]
 
 
 class StartIn(Body):
@@ -197,19 +197,19 @@ def finish_run(request: Caller, run_id: UUID, body: FinishIn = _NO_RESULT) -> Ru
     return _shown(request, run_id)
 
 
-@router.get("/runs/{run_id}/calls", response=answers(Page[CallOut]))
-def list_run_calls(request: Caller, run_id: UUID, limit: Limit = 50, cursor: str = "") -> Page[CallOut]:
+@router.get("/runs/{run_id}/writes", response=answers(Page[WriteOut]))
+def list_run_writes(request: Caller, run_id: UUID, limit: Limit = 50, cursor: str = "") -> Page[WriteOut]:
     """The writes of the run and its children, newest first, with their receipts."""
     run = queries.visible_run(rights(request), run_id)
     calls = Call.objects.filter(queries.under(run, "run__")).select_related("applied_attempt")
     rows, following = paging.page(calls, limit, cursor)
-    return Page[CallOut](items=[CallOut.of(call) for call in rows], next=following)
+    return Page[WriteOut](items=[WriteOut.of(call) for call in rows], next=following)
 
 
 @router.post("/runs/{run_id}/cancel", response=answers(CancelledOut))
 def cancel_run(request: Caller, run_id: UUID, body: ReasonIn = NO_REASON) -> CancelledOut:
     """No write starts after this. `already_started` lists those that had, which are not undone."""
-    started = [CallOut.of(call) for call in steering.cancel(request.auth, run_id, body.reason)]
+    started = [WriteOut.of(call) for call in steering.cancel(request.auth, run_id, body.reason)]
     return CancelledOut.of(request, queries.visible_run(rights(request), run_id), already_started=started)
 
 

@@ -61,8 +61,8 @@ class AsyncClient:
     async def get_call(self, call: Id) -> "AsyncCall":
         return AsyncCall(self, await self._do(plans.get_call(call)))
 
-    async def find_call(self, key: str) -> "AsyncCall | None":
-        found = await self._do(plans.find_call(key))
+    async def find_call(self, idempotency_key: str) -> "AsyncCall | None":
+        found = await self._do(plans.find_call(idempotency_key))
         return AsyncCall(self, found) if found else None
 
     async def get_request(self, request: Id) -> RequestStatus:

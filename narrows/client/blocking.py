@@ -65,9 +65,9 @@ class Client:
     def get_call(self, call: Id) -> "Call":
         return Call(self, self._do(plans.get_call(call)))
 
-    def find_call(self, key: str) -> "Call | None":
-        """The call that this account made with that key."""
-        found = self._do(plans.find_call(key))
+    def find_call(self, idempotency_key: str) -> "Call | None":
+        """The call that this account made with that as its `key=`."""
+        found = self._do(plans.find_call(idempotency_key))
         return Call(self, found) if found else None
 
     def get_request(self, request: Id) -> RequestStatus:

@@ -97,8 +97,8 @@ def get_call(call_id: Id) -> Plan[CallStatus]:
     return _one(CallStatus, Ask(f"calls/{_id(call_id)}"))
 
 
-def find_call(key: str) -> Plan[CallStatus | None]:
-    return next(iter((yield from _many(CallStatus, "calls", {"key": _key(key)}, 1))), None)
+def find_call(idempotency_key: str) -> Plan[CallStatus | None]:
+    return next(iter((yield from _many(CallStatus, "calls", {"idempotency_key": _key(idempotency_key)}, 1))), None)
 
 
 def wait_for_call(seen: CallStatus, timeout: float | None, until: Until) -> Plan[CallStatus]:

@@ -65,14 +65,18 @@ class CallStatus(Answer, frozen=True):
     needs_person: bool
     """Nothing more happens until someone votes, answers an escalation or resumes the run."""
     arguments: Any
+    explanation: str
+    """The agent's own words, which it gave as `reason`."""
     executed: dict[str, Any] | None
     withheld: dict[str, Narrowed]
     result: Any
     """A read's value, or a write's receipt."""
     error: str | None
     reason: str
+    """Why it is in its state."""
     approvers: list[str]
-    comment: str
+    approver_reason: str
+    """What its approvers said, once it is applied."""
     request: UUID | None
     settled_at: datetime | None
     url: str
@@ -101,7 +105,7 @@ class CallStatus(Answer, frozen=True):
             receipt=self.result,
             arguments=self.executed or {},
             withheld=withheld,
-            reason=self.comment,
+            reason=self.approver_reason,
             key=self.key or str(self.id),
             approvers=tuple(self.approvers),
         )

@@ -63,7 +63,7 @@ def test_over_the_api_a_run_takes_in_its_children(world, psp):
     for asked in (run, child(run, "middle")):
         [request] = api.get(f"/api/v1/requests?run={asked.id}").json()["items"]
         assert (request["path"], request["run"]) == (["root", "middle", "leaf"], str(child(run, "leaf").id))
-        assert len(api.get(f"/api/v1/runs/{asked.id}/calls").json()["items"]) == 1
+        assert len(api.get(f"/api/v1/runs/{asked.id}/writes").json()["items"]) == 1
     [middle] = api.get(f"/api/v1/runs?parent={run.id}").json()["items"]
     assert (middle["path"], middle["root"]) == (["root", "middle"], str(run.id))
     assert world.api(world.outsider).get(f"/api/v1/requests?run={run.id}").json()["items"] == []

@@ -55,7 +55,7 @@ def test_a_request_shows_what_will_run_and_follows_the_vote(world, asked):
     granted = vote(client, asked, narrow={"cents": 5}, valid_for=60).json()
     assert (granted["state"], granted["arguments"]["cents"], granted["granted"]["cents"]) == ("granted", 1000, 5)
     world.settle()
-    (call,) = client.get(f"/api/v1/runs/{asked.run_id}/calls").json()["items"]
+    (call,) = client.get(f"/api/v1/runs/{asked.run_id}/writes").json()["items"]
     assert (call["state"], call["executed"]["cents"], call["result"]["key"]) == ("applied", 5, call["key"])
 
 

@@ -123,9 +123,9 @@ def test_a_key_is_required_and_gives_the_same_call_for_ever(world, agent, deploy
     agent = Agent(world, world.agent)  # Its first token has expired.
     assert agent.call(key="k") == call
     assert agent.send(arguments=REFUND | {"cents": 1}, key="k").json()["code"] == "idempotency_key_reused"
-    assert [each["id"] for each in agent.api.get("/api/v1/calls?key=k").json()["items"]] == [call["id"]]
+    assert [each["id"] for each in agent.api.get("/api/v1/calls?idempotency_key=k").json()["items"]] == [call["id"]]
     other = Agent(world, world.owner)
-    assert other.api.get("/api/v1/calls?key=k").json()["items"] == []
+    assert other.api.get("/api/v1/calls?idempotency_key=k").json()["items"] == []
     assert other.call(key="k")["id"] != call["id"]
     assert len(psp.sends) == 1
 

@@ -48,7 +48,7 @@ MATRIX = {
     "/api/v1/": (set(), []),
     "/api/v1/runs": (Listing(OWN), [({"job": "billing"}, START)]),
     "/api/v1/runs/{run_id}": (OWN, []),
-    "/api/v1/runs/{run_id}/calls": (OWN, []),
+    "/api/v1/runs/{run_id}/writes": (OWN, []),
     "/api/v1/runs/{run_id}/coverage": (OWN, []),
     "/api/v1/runs/{run_id}/accept": (None, [({}, STEER)]),
     "/api/v1/runs/{run_id}/reject": (None, [(NO, STEER)]),
