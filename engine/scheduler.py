@@ -57,8 +57,8 @@ def _keep(site: Site, job: AnyJob, timetable: Timetable) -> None:
         for at in missed:
             unlisted = f" Those since {first:%Y-%m-%d %H:%M} UTC were missed too." * (at == missed[0] != first)
             schedules.close_slot(schedule, at, SlotState.MISSED, f"No worker looked before the next slot.{unlisted}")
-        if timetable.start_within and (now - latest).total_seconds() > timetable.start_within:
-            why = f"No worker looked within {durations.spell(timetable.start_within)}."
+        if timetable.late_by and (now - latest).total_seconds() > timetable.late_by:
+            why = f"No worker looked within {durations.spell(timetable.late_by)}."
             schedules.close_slot(schedule, latest, SlotState.MISSED, why)
         elif not timetable.overlap and (busy := _unfinished(job)):
             schedules.close_slot(schedule, latest, SlotState.SKIPPED, f"Run {busy.short_id} had not ended.")

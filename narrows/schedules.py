@@ -15,7 +15,7 @@ from narrows.errors import InvalidArguments
 from narrows.parameters import Parameters
 
 # Workers look every few seconds, so a shorter allowance would lose slots while nothing is wrong.
-_LEAST_START_WITHIN = 10
+_LEAST_LATE_BY = 10
 _ANY_DAY = datetime(2000, 1, 1, tzinfo=UTC).replace(tzinfo=None)
 _EXAMPLE = 'Give minute, hour, day of month, month and day of week, as in Cron("0 6 * * mon-fri").'
 
@@ -30,7 +30,7 @@ class Cron:
     tz: str | ZoneInfo = "UTC"
     input: Mapping[str, object] = field(default_factory=dict)
     """The job's arguments, for every run."""
-    start_within: Duration | None = None
+    late_by: Duration | None = None
     """How late a slot may still start. Without it, until the next slot."""
     overlap: bool = False
     """Whether a slot starts while the previous scheduled run is unfinished."""
@@ -43,7 +43,7 @@ class Timetable:
     expression: str
     zone: ZoneInfo
     input: Arguments
-    start_within: float | None
+    late_by: float | None
     overlap: bool
 
     @classmethod
@@ -52,10 +52,10 @@ class Timetable:
             raise ValueError(f'schedule= must be a Cron, as in Cron("0 6 * * *", tz="Europe/Berlin"), not {cron!r}.')
         if not isinstance(cron.overlap, bool):
             raise ValueError(f"Its schedule's overlap= must be True or False, not {cron.overlap!r}.")
-        within = cron.start_within
-        if within is not None:
-            within = durations.seconds(within, "Its schedule's start_within=", least=_LEAST_START_WITHIN)
-        return cls(_expression(cron.expression), _zone(cron.tz), _input(cron.input, parameters), within, cron.overlap)
+        late_by = cron.late_by
+        if late_by is not None:
+            late_by = durations.seconds(late_by, "Its schedule's late_by=", least=_LEAST_LATE_BY)
+        return cls(_expression(cron.expression), _zone(cron.tz), _input(cron.input, parameters), late_by, cron.overlap)
 
     @classmethod
     def parse(cls, text: str) -> "Timetable":
@@ -71,7 +71,7 @@ class Timetable:
 
     @property
     def if_late(self) -> str:
-        limit = f", if it is at most {durations.spell(self.start_within)} late" if self.start_within else ""
+        limit = f", if it is at most {durations.spell(self.late_by)} late" if self.late_by else ""
         return f"Only the latest missed slot starts{limit}."
 
     @property

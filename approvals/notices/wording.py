@@ -96,12 +96,12 @@ class Letter:
                 "people": list(item.people),
                 "opened_at": item.opened_at.isoformat(),
                 "decide_by": item.deadline.isoformat() if item.deadline else None,
-                "path": item.path,
+                "url_path": item.path,
                 "url": self.url(item.path),
             }
             for item in self.items
         ]
-        kind = "notices.raised" if notices else "channel.tested"
+        kind = "notice.raised" if notices else "channel.tested"
         return {"type": kind, "timestamp": self.written_at.isoformat(), "data": {"notices": notices}}
 
     def _paragraph(self, item: Item, markdown: bool) -> str:

@@ -28,7 +28,7 @@ class ScheduleOut(BaseModel):
     cron: str
     tz: str
     input: dict[str, Any]
-    start_within: float | None
+    late_by: float | None
     overlap: bool
     next_at: datetime | None
     paused_by: str | None
@@ -46,7 +46,7 @@ def get_schedule(request: Caller, job: str) -> ScheduleOut:
         cron=terms.expression,
         tz=terms.zone.key,
         input=terms.input,
-        start_within=terms.start_within,
+        late_by=terms.late_by,
         overlap=terms.overlap,
         next_at=schedule.next_at,
         paused_by=schedule.paused_by.username if schedule.paused_by else None,

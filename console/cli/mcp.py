@@ -85,7 +85,7 @@ def pin(accept: bool, check: bool) -> None:
     if check and old != new:
         raise click.ClickException(f"{lockfile.beside(path)} is not up to date.")
     if changed and not accept:
-        raise click.ClickException("Nothing was pinned. Check each one's class and target, then add --accept.")
+        raise click.ClickException("Nothing was pinned. Check each one's kind and target, then add --accept.")
     if not check:
         try:
             lockfile.write(path, new)

@@ -31,7 +31,7 @@ def build(path: Path, servers: Mapping[str, Server], pins: lockfile.Pins | None 
 def _of_server(path: Path, name: str, server: Server, pins: Mapping[str, Definition]) -> Built:
     place, remote = f"{path}: [servers.{name}]", Remote(name, server.address, path.parent)
     if not server.tools:
-        raise DefinitionError(f"{place}: None of its tools has a class. List some under [servers.{name}.tools].")
+        raise DefinitionError(f"{place}: None of its tools has a kind. List some under [servers.{name}.tools].")
     tools: dict[str, Tool[Any, Any]] = {}
     # Reads first, since a write may watch one.
     for own_name, entry in sorted(server.tools.items(), key=lambda pair: pair[1].kind != "read"):
@@ -83,7 +83,7 @@ def _attach_hooks(
             raise ValueError("It narrows toward a fact that nothing reads. Add watch, naming a read that returns it.")
         return
     if not isinstance(read := built.get(entry.watch), ReadTool):
-        raise ValueError(f'watch names {entry.watch!r}, which is not a tool of this server with class = "read".')
+        raise ValueError(f'watch names {entry.watch!r}, which is not a tool of this server with kind = "read".')
     for name, parameter in read.parameters.items():
         if parameter.default is None and name not in tool.parameters:
             raise ValueError(f"watch names {entry.watch}, which needs {name}, and {own_name} has no such parameter.")

@@ -40,7 +40,7 @@ def _narrowing(written: object) -> narrowing.Narrowing:
 
 
 class ToolEntry(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowed=True):
-    kind: Kind = Field(alias="class")
+    kind: Kind
     name: Name | None = None
     description: str | None = None
     timeout: Seconds = 30
@@ -56,9 +56,9 @@ class ToolEntry(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowed=
     start_within: Seconds | None = None
 
     @model_validator(mode="after")
-    def _fits_its_class(self) -> Self:
+    def _fits_its_kind(self) -> Self:
         if self.kind == "read" and (stray := [key for key in _ONLY_FOR_WRITES if key in self.model_fields_set]):
-            raise ValueError(f'a read has no {stray[0]}. If it changes something, give it class = "write"')
+            raise ValueError(f'a read has no {stray[0]}. If it changes something, give it kind = "write"')
         if self.kind != "read" and self.target is None:
             raise ValueError('a write must say what it changes. Add target, as in target = "repo/{repo_path}"')
         if "on_change" in self.model_fields_set and self.watch is None:
@@ -121,10 +121,11 @@ def read(file: Path) -> dict[str, Server]:
 def _advice(fault: ErrorDetails) -> str:
     place: tuple[Any, ...] = fault["loc"]
     if fault["type"] == "extra_forbidden":
-        fields = (Server if len(place) == 3 else ToolEntry).model_fields
-        return tomlfiles.nearest_key(place[-1], [field.alias or name for name, field in fields.items()])
+        return tomlfiles.nearest_key(place[-1], (Server if len(place) == 3 else ToolEntry).model_fields)
+    if fault["type"] == "missing" and place[-1] == "kind":
+        return 'Give kind = "read", "write" or "destructive".'
     if fault["type"] == "list_type":
         return 'Write it as ["program", "argument"].'
     if fault["type"] == "model_type" and len(place) == 4:
-        return 'Write it as { class = "read" }.'
+        return 'Write it as { kind = "read" }.'
     return ""

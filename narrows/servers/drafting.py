@@ -19,7 +19,7 @@ def draft(name: str, address: Address, tools: Iterable[Definition], inert: Calla
     lines += [
         "",
         f"[{table}.tools]",
-        "# Only a tool that is uncommented is offered. Classes here are guesses from the server's",
+        "# Only a tool that is uncommented is offered. Kinds here are guesses from the server's",
     ]
     lines.append("# own hints, so check each: a read runs with nobody's approval.")
     for tool in tools:
@@ -34,13 +34,13 @@ def draft(name: str, address: Address, tools: Iterable[Definition], inert: Calla
 def _guess(server: str, tool: Definition) -> dict[str, Any]:
     hints, schema = tool.annotations or {}, tool.input_schema
     if hints.get("readOnlyHint"):
-        return {"class": "read"}
+        return {"kind": "read"}
     kinds = {name: each.get("type") for name, each in schema.get("properties", {}).items() if isinstance(each, dict)}
     required = [name for name in schema.get("required", []) if name.isidentifier()]
     naming = [name for name in required if kinds.get(name) in ("string", "integer") and _NAMES_A_THING.search(name)]
     target = f"{server}:{{{naming[0]}}}" if naming else server
     # Narrowing is never guessed: fewer items are not always safer.
-    return {"class": "destructive" if hints.get("destructiveHint", True) else "write", "target": target}
+    return {"kind": "destructive" if hints.get("destructiveHint", True) else "write", "target": target}
 
 
 def _toml(value: object) -> str:

@@ -38,11 +38,7 @@ def in_source(pattern, *globs):
         (REFERENCE, "Commands", [name for name, command in main.commands.items() if not command.hidden]),
         ("docs/jobs.md", "Tools", WriteOptions.__annotations__),
         ("docs/mcp.md", "Other servers as tools", config.Server.model_fields),
-        (
-            "docs/mcp.md",
-            "A tool's keys",
-            [field.alias or name for name, field in config.ToolEntry.model_fields.items()],
-        ),
+        ("docs/mcp.md", "A tool's keys", config.ToolEntry.model_fields),
     ],
 )
 def test_a_table_lists_every_name_and_no_other(page, heading, names):

@@ -111,11 +111,11 @@ def test_the_inspector_and_the_stdio_bridge_reach_the_filesystem_and_git_servers
         f"""
         [servers.files]
         command = {json.dumps([node_program("mcp-server-filesystem"), str(files)])}
-        tools.read_text_file = {{ class = "read" }}
-        tools.write_file = {{ class = "destructive", target = "file:{{path}}", watch = "read_text_file" }}
+        tools.read_text_file = {{ kind = "read" }}
+        tools.write_file = {{ kind = "destructive", target = "file:{{path}}", watch = "read_text_file" }}
         [servers.git]
         command = ["mcp-server-git"]
-        tools.git_add = {{ class = "write", target = "git:{{repo_path}}", narrow = {{ files = "subset" }} }}
+        tools.git_add = {{ kind = "write", target = "git:{{repo_path}}", narrow = {{ files = "subset" }} }}
         """,
     )
     bridge = {"NARROWS_URL": install.url, "NARROWS_TOKEN": token}

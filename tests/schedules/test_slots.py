@@ -79,7 +79,7 @@ def test_a_long_outage_lists_a_few_misses_and_says_since_when(world, nightly):
 
 
 def test_a_slot_that_is_too_late_is_missed(world, nightly):
-    deployed(world, nightly(start_within=600))
+    deployed(world, nightly(late_by=600))
     look(world, minutes=71)
     look(world, hours=23, minutes=59)
     assert slots() == [("04 06:00", "missed"), ("05 06:00", "started")]

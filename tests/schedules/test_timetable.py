@@ -49,7 +49,7 @@ def test_the_slots_do_not_depend_on_when_a_worker_looks(expression, change, minu
 
 
 def test_terms_are_stored_whole():
-    terms = timetable("0  6 * * MON-FRI", start_within=60, overlap=True)
+    terms = timetable("0  6 * * MON-FRI", late_by=60, overlap=True)
     assert Timetable.parse(terms.text()) == terms
 
 
@@ -61,7 +61,7 @@ def test_terms_are_stored_whole():
         ("0 0 30 2 *", {}, "cannot be used|never comes"),
         ("0 6 * * *", {"tz": "Berlin"}, "not a known time zone"),
         ("0 6 * * *", {"input": {"day": 1}}, "input does not fit"),
-        ("0 6 * * *", {"start_within": 1}, "start_within"),
+        ("0 6 * * *", {"late_by": 1}, "late_by"),
     ],
 )
 def test_a_wrong_schedule_is_refused_at_import(expression, options, words):

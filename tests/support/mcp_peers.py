@@ -17,8 +17,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.server import Server
 
 TOOLS = """
-payment = { class = "read" }
-refund = { class = "destructive", target = "payment/{payment_id}", narrow = { cents = { lower = 1 } } }
+payment = { kind = "read" }
+refund = { kind = "destructive", target = "payment/{payment_id}", narrow = { cents = { lower = 1 } } }
 """
 
 

@@ -133,7 +133,7 @@ def test_without_the_consoles_address_a_notice_gives_the_path(world, office, mai
     office.deliver()
     path, (notice,) = f"/requests/{world.pending(run).id}/", hook.payloads()[0]["data"]["notices"]
     assert f"Open {path} in the Narrows console." in mail.to("operator")[0].get_content()
-    assert (notice["url"], notice["path"]) == (None, path)
+    assert (notice["url"], notice["url_path"]) == (None, path)
 
 
 @pytest.mark.filterwarnings("ignore:Requiring AUTH while not requiring TLS")
