@@ -58,6 +58,24 @@ def agent(world):
     return Agent(world)
 
 
+def test_a_call_keeps_the_agents_words_apart_from_the_approvers(agent, deploy):
+    deploy()
+    assert agent.call("payment", reason="To see.")["explanation"] == "To see."
+    call = agent.decide(agent.call(reason="Paid twice."), reason="So they did.")
+    assert (call["explanation"], call["approver_reason"], call["reason"]) == ("Paid twice.", "So they did.", "")
+
+
+def test_a_write_from_job_code_has_its_requests_explanation(world, psp):
+    _, refund = refund_tools(psp)
+
+    @job(tools=[refund])
+    def explaining() -> None:
+        refund.because("Paid twice.")("p1", 5)
+
+    call = world.start(explaining).calls.get()
+    assert world.api(world.operator).get(f"/api/v1/calls/{call.id}").json()["explanation"] == "Paid twice."
+
+
 def run_of(call):
     return Run.objects.get(pk=call["run"])
 
