@@ -9,7 +9,7 @@ from dataclasses import fields, replace
 from audit.offline.writes import Cover, Write
 from narrows import codec
 
-_COLUMNS = [field.name for field in fields(Write)]
+_COLUMNS = [field.name for field in fields(Write) if field.name != "rule_names"]
 _GRANTS: dict[str, str] = {Cover.UNCOVERED: "NOT COVERED", Cover.RESTORED: "lost in a restore"}
 _LONGEST_CELL = 30_000
 # After a separator too: where lists are split at semicolons or tabs, a cell can begin inside a quoted text.

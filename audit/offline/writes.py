@@ -51,6 +51,8 @@ class Write:
     run: str = ""
     call: str
     request: str = ""
+    rule_names: tuple[str, ...] = ()
+    """Not a column. A name may hold the comma that joins them in `rules`, which is all that an erasure keeps."""
 
     def after_erasure(self) -> Facts:
         """Who allowed which tool, and when. What it was done to is gone."""
@@ -224,7 +226,8 @@ class Ledger:
         write.arguments, write.request = ran, facts["request"]
         write.approved_by = ", ".join(name for name in facts["approvers"] if not name.startswith("rule:"))
         write.standing_rule = "".join(name[5:] for name in facts["approvers"] if name.startswith("rule:"))
-        write.rules = ", ".join(facts["requirement"]["rules"])
+        write.rule_names = tuple(facts["requirement"]["rules"])
+        write.rules = ", ".join(write.rule_names)
         if was == "applied":
             raise Uncovered("it was sent again after it had been applied")
         votes = self._grants.check(write.call, at, facts, self._starters)

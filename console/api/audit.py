@@ -1,8 +1,10 @@
-from datetime import date
-from typing import Any
+from datetime import date, datetime
+from typing import Any, Literal, Self
+from uuid import UUID
 
 from django.http import HttpResponse, StreamingHttpResponse
 from ninja import Router
+from pydantic import BaseModel
 
 from approvals import oversight
 from approvals.oversight import Flag, Search
@@ -12,13 +14,82 @@ from audit.offline.lines import Period, SignedCheckpoint
 from audit.offline.writes import Write
 from console import exports, paging
 from console.api.callers import Caller, rights
-from console.api.shapes import Body, Limit, Page, Text, answers
+from console.api.shapes import Body, Limit, Page, Text, answers, stored
 from narrows.problems import NotFound
-from runs.states import CallState
+from runs.states import CallState, RunState
 
 router = Router(tags=["audit"])
 
 _A_BUNDLE: dict[str, Any] = {"responses": {200: {"content": {"application/jsonl": {}}}}}
+
+
+class AuditedWriteOut(BaseModel):
+    """A write, as the history tells it. An erasure leaves its target, its arguments and its result null."""
+
+    id: UUID
+    run: UUID
+    job: str
+    request: UUID | None
+    tool: str
+    kind: str | None
+    target: str | None
+    state: CallState
+    arguments: Any
+    """As asked."""
+    granted: Any
+    """As last sent, whatever came of that."""
+    executed: Any
+    result: Any
+    result_from: Literal["tool", "lookup", "owner", "import"] | None
+    read_back: str | None
+    attempts: int
+    grant: Literal["covered", "uncovered", "imported", "restored", "erased"] | None
+    """What the history shows of its grant."""
+    approvers: list[str]
+    granted_by_rule: str | None
+    self_approved: bool
+    refused_by: str | None
+    rules: list[str]
+    settled_by: str | None
+    owner_said: Literal["applied", "not_applied"] | None
+    started_by: str
+    run_ended_as: RunState | None
+    created_at: datetime
+    settled_at: datetime | None
+
+    @classmethod
+    def of(cls, write: Write) -> Self:
+        was_sent = write.attempts and write.outcome not in (CallState.WAITING, CallState.REFUSED, CallState.FAILED)
+        by_rule = [f"rule:{write.standing_rule}"] if write.standing_rule else []
+        return cls.model_validate(
+            {name: getattr(write, name) for name in _AS_THEY_ARE}
+            | {name: getattr(write, name) or None for name in _NULL_IF_BLANK}
+            | {
+                "id": write.call,
+                "state": write.outcome,
+                "arguments": stored(write.narrowed_from or write.arguments),
+                "granted": stored(write.arguments) if was_sent else None,
+                "executed": stored(write.arguments) if write.outcome == CallState.APPLIED else None,
+                "result": stored(write.receipt),
+                "result_from": write.receipt_from or None,
+                "approvers": _names(write.approved_by) + by_rule,
+                "granted_by_rule": write.standing_rule or None,
+                "rules": write.rule_names or _names(write.rules),
+                "run_ended_as": write.run_ended or None,
+                "created_at": write.proposed_at,
+            }
+        )
+
+
+_AS_THEY_ARE = ("run", "job", "tool", "attempts", "self_approved", "started_by")
+_NULL_IF_BLANK = (
+    *("request", "kind", "target", "read_back", "grant"),
+    *("refused_by", "settled_by", "owner_said", "settled_at"),
+)
+
+
+def _names(joined: str) -> list[str]:
+    return joined.split(", ") if joined else []
 
 
 class BundleIn(Body):
@@ -29,7 +100,7 @@ class BundleIn(Body):
 _EVERYTHING = BundleIn()
 
 
-@router.get("/audit/writes", response=answers(Page[Write]))
+@router.get("/audit/writes", response=answers(Page[AuditedWriteOut]))
 def list_writes(
     request: Caller,
     first_day: date | None = None,
@@ -38,16 +109,16 @@ def list_writes(
     tool: Text = "",
     target: Text = "",
     person: Text = "",
-    outcome: CallState | None = None,
+    state: CallState | None = None,
     flag: Flag | None = None,
     limit: Limit = 50,
     cursor: str = "",
-) -> Page[Write]:
-    """Newest first, with the columns of the spreadsheet. Days are in UTC, and both are included."""
-    search = Search(Period.of_days(first_day, last_day), job, tool, target, person, outcome, flag)
+) -> Page[AuditedWriteOut]:
+    """Newest first. Days are in UTC, and both are included."""
+    search = Search(Period.of_days(first_day, last_day), job, tool, target, person, state, flag)
     calls, following = paging.page(oversight.found(rights(request), search).only("run", "created_at"), limit, cursor)
     writes = queries.writes_of({str(call.run_id) for call in calls})
-    return Page[Write](items=[writes[str(call.id)] for call in calls], next=following)
+    return Page[AuditedWriteOut](items=[AuditedWriteOut.of(writes[str(call.id)]) for call in calls], next=following)
 
 
 @router.get("/audit/checkpoint", response=answers(SignedCheckpoint))

@@ -56,13 +56,35 @@ def test_writes_are_found_by_each_filter_and_exception(world, psp):
         f"last_day={today - timedelta(1)}": [unknown, settled],
     }.items():
         assert Page(browser.get(f"/audit/?{query}")).rows() == [page_of(run) for run in expected], query
-        listed = api.get(f"/api/v1/audit/writes?{query}").json()["items"]
+        listed = api.get(f"/api/v1/audit/writes?{query.replace('outcome=', 'state=')}").json()["items"]
         assert [each["run"] for each in listed] == [str(run.id) for run in expected], query
     assert "standing rule standing 0 granted it. It was signed by owner and confirmed by co-owner" in Page(
         browser.get(page_of(by_rule))
     )
     assert "owner chose “applied”" in Page(browser.get(page_of(settled)))
     assert verified().applied == {"covered": 3}
+
+
+def test_the_api_tells_of_a_write_in_the_names_and_types_of_its_call(world, psp):
+    world.rules("refund_order", {"name": "Large, or not", "approvers": ["operator"]})
+    run, api = world.start(refund_job(psp), payment_id="p1"), world.api(world.auditor)
+
+    def told():
+        [write] = api.get("/api/v1/audit/writes").json()["items"]
+        return write
+
+    def agrees_with_its_call(write):
+        call = api.get(f"/api/v1/calls/{write['id']}").json()
+        shared = ("run", "job", "request", "tool", "target", "state", "arguments", "executed", "result", "approvers")
+        return [write[name] for name in shared] == [call[name] for name in shared]
+
+    assert agrees_with_its_call(waiting := told())
+    assert [waiting[name] for name in ("granted", "grant", "settled_at", "run_ended_as")] == [None] * 4
+
+    world.approve(run, narrow={"cents": 400})
+    assert agrees_with_its_call(applied := told())
+    assert (applied["arguments"]["cents"], applied["granted"]["cents"]) == (1000, 400)
+    assert (applied["grant"], applied["rules"]) == ("covered", ["Large, or not"])
 
 
 @pytest.mark.parametrize("fails", [False, True])
