@@ -2,16 +2,20 @@
 
 import re
 from dataclasses import asdict
+from http import HTTPStatus
 
 import pytest
 from django.utils.text import slugify
+from prometheus_client.metrics import MetricWrapperBase
 
 from approvals import guidance
 from approvals.items import ItemState
 from approvals.states import REQUEST_MOVES, EscalationKind, RequestState
 from console.api.routes import api
 from console.cli import main
-from narrows import client
+from engine.observing import metrics
+from engine.observing.census import Census
+from narrows import client, problems
 from narrows.limits import Limits, setting_for
 from narrows.servers import config
 from narrows.terms import WriteOptions
@@ -56,11 +60,21 @@ def test_settings_and_their_defaults():
     assert rows.keys() == {f"NARROWS_{name}" for name in {*read, "HOME", "CONFIG", "TOKEN", "MODELS", "SECRET_NAMES"}}
     for name, default in in_source(r'environment\.number\("([A-Z_]+)", (\d+)', "console/settings.py"):
         assert rows[f"NARROWS_{name}"][0] == default
+    for name, default in in_source(r'(?:choice|text)\("([A-Z_]+)", "([^"]+)"', "console/*.py"):
+        assert rows[f"NARROWS_{name}"][0] == default
 
 
 def test_limits_and_their_defaults():
     documented = {name: row[0] for name, row in table(REFERENCE, "Limits").items()}
     assert documented == {setting_for(name): f"{value:,}" for name, value in asdict(Limits()).items()}
+
+
+def test_metrics_and_their_labels(world):
+    own = [each for each in vars(metrics).values() if isinstance(each, MetricWrapperBase)]
+    served = {each._name: each._labelnames for each in own}
+    served |= {each.name + "_total" * (each.type == "counter"): each._labelnames for each in Census().collect()}
+    documented = table("docs/monitoring.md", "Metrics")
+    assert {name: tuple(re.findall(r"\w+", row[1])) for name, row in documented.items()} == served
 
 
 def test_escalations_and_their_choices():
@@ -94,6 +108,18 @@ def test_error_codes():
     documented = {code for row in table("docs/api.md", "Errors").values() for code in re.findall(r"\w+", row[0])}
     assert len(raised) > 20
     assert raised - documented == set()
+
+
+def test_each_documented_error_code_is_raised_with_its_status():
+    sources = [f"{package}/**/*.py" for package in ("approvals", "audit", "console", "engine", "principals", "runs")]
+    statuses = {kind.__name__: kind.status for kind in problems.Problem.__subclasses__()}
+    raised = in_source(rf'({"|".join(statuses)})\(\s*"(\w+)"', *sources)
+    raised.add(("Invalid", "no_such_account"))  # A start passes on the code of a NotFound.
+    spelt = in_source(r'"([a-z_]+)"', *sources) | {status.name.lower() for status in HTTPStatus}
+    for status, [codes] in table("docs/api.md", "Errors", backticks=True).items():
+        for code in re.findall(r"`([a-z_]+)`", codes):
+            found = {statuses[kind] for kind, each in raised if each == code}
+            assert int(status) in found if found else code in spelt, code
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
