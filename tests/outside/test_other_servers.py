@@ -232,7 +232,7 @@ def test_a_draft_offers_nothing_until_a_person_uncomments_it(config, upstream):
         True,
     )
     config.path.write_text(drafted)
-    assert "None of its tools has a class" in config.narrows("mcp", "pin").output
+    assert "None of its tools has a kind" in config.narrows("mcp", "pin").output
     config.path.write_text(drafted.replace("# annotate =", "annotate ="))
     assert "provider: annotate (destructive)" in config.narrows("mcp", "pin").output
 
