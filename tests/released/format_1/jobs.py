@@ -180,7 +180,7 @@ def nap() -> str:
     return go.wait().name
 
 
-@job(tools=[], schedule=Cron("30 * * * *", tz="Europe/Berlin", input={"word": "tock"}, start_within=3_600))
+@job(tools=[], schedule=Cron("30 * * * *", tz="Europe/Berlin", input={"word": "tock"}, late_by=3_600))
 def tick(word: str) -> None:
     return None
 
