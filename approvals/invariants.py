@@ -4,10 +4,15 @@ from django.conf import settings
 
 from approvals import config_file
 from approvals.rules import Invariant
+from narrows import codec
 
 
 def in_force() -> list[Invariant]:
     return config_file.current().invariants
+
+
+def digest() -> str:
+    return codec.digest_of([invariant.model_dump(mode="json", exclude_defaults=True) for invariant in in_force()])
 
 
 def bearing_on(job: str) -> list[Invariant]:

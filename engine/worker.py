@@ -7,6 +7,7 @@ from datetime import timedelta
 from enum import Enum, auto
 from uuid import UUID
 
+from approvals import invariants
 from approvals.actions import escalations
 from approvals.states import EscalationKind
 from audit import clock
@@ -81,7 +82,9 @@ class Worker:
         """To be called RENEWALS_A_LEASE times a lease."""
         site, stints = self.site, list(self._stints)
         leases.renew([stint.lease for stint in stints])
-        workers.announce(site.name, site.offers, writes=site.writes, alive_for=site.lease)
+        workers.announce(
+            site.name, site.offers, writes=site.writes, invariants=invariants.digest(), alive_for=site.lease
+        )
         if self._is_out_of_touch():
             self._patient_until = time.monotonic() + self._lease / 2
         self._in_touch_at = time.monotonic()

@@ -454,5 +454,7 @@ class Worker(models.Model):
     name = models.CharField(primary_key=True, max_length=100)
     offers = models.TextField()
     writes = models.BooleanField()
+    invariants = models.CharField(max_length=64)
+    """A digest of those that it obeys."""
     started_at = models.DateTimeField()
     alive_until = models.DateTimeField()

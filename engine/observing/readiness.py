@@ -6,8 +6,9 @@ from enum import StrEnum
 from django.conf import settings
 from django.db import Error as DatabaseError
 
+from approvals import invariants
 from audit import clock
-from runs.fleet import fleet
+from runs.fleet import fleet, live_workers
 from runs.models import Run
 from runs.states import RunState
 
@@ -17,6 +18,7 @@ class Trouble(StrEnum):
     NO_WORKER = "no_worker"
     OVERDUE = "overdue"
     UNSERVED = "unserved"
+    OTHER_INVARIANTS = "other_invariants"
 
 
 def troubles() -> list[Trouble]:
@@ -28,6 +30,7 @@ def troubles() -> list[Trouble]:
             Trouble.NO_WORKER: not fleet().workers,
             Trouble.OVERDUE: overdue(now) > patience,
             Trouble.UNSERVED: unserved.exists(),
+            Trouble.OTHER_INVARIANTS: live_workers().exclude(invariants=invariants.digest()).exists(),
         }
     except DatabaseError:
         return [Trouble.DATABASE]

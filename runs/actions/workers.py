@@ -10,7 +10,7 @@ from runs.models import Worker
 _FORGOTTEN_AFTER = timedelta(days=1)
 
 
-def announce(name: str, offers: Set[str], *, writes: bool, alive_for: timedelta) -> None:
+def announce(name: str, offers: Set[str], *, writes: bool, invariants: str, alive_for: timedelta) -> None:
     now = clock.now()
     if not Worker.objects.filter(name=name).update(alive_until=now + alive_for):
         Worker.objects.filter(alive_until__lt=now - _FORGOTTEN_AFTER).delete()
@@ -18,6 +18,7 @@ def announce(name: str, offers: Set[str], *, writes: bool, alive_for: timedelta)
             name=name,
             offers=codec.dumps(sorted(offers)),
             writes=writes,
+            invariants=invariants,
             started_at=now,
             alive_until=now + alive_for,
         )

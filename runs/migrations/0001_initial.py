@@ -66,6 +66,7 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=100, primary_key=True, serialize=False)),
                 ("offers", models.TextField()),
                 ("writes", models.BooleanField()),
+                ("invariants", models.CharField(max_length=64)),
                 ("started_at", models.DateTimeField()),
                 ("alive_until", models.DateTimeField()),
             ],

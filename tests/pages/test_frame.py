@@ -46,9 +46,9 @@ def test_htmx_is_sent_to_a_whole_login_page(world):
 def test_banners_say_when_nothing_can_run(world):
     client, minute = world.browser(world.operator), timedelta(minutes=1)
     assert "No worker is alive" in Page(client.get("/"))
-    workers.announce("reader", set(), writes=False, alive_for=minute)
+    workers.announce("reader", set(), writes=False, invariants="", alive_for=minute)
     assert "Writes are off" in Page(client.get("/"))
-    workers.announce("writer", set(), writes=True, alive_for=minute)
+    workers.announce("writer", set(), writes=True, invariants="", alive_for=minute)
     assert not Page(client.get("/")).find("p", **{"class": "banner amber"})
     world.skip(minute)
     assert "No worker is alive" in Page(client.get("/"))
