@@ -35,7 +35,7 @@ class Order:
             self._diverge_to(name)
         if batch != (call.batch and (call.batch.first, call.batch.size)):
             self.diverge(f"Write {call.position + 1} of this run is no longer in the batch that it was recorded in.")
-        if not admitting.is_as_recorded(prepared, call.given_digest):
+        if call.given_digest != admitting.given_digest(prepared):
             try:
                 arguments: Json = admitting.validate(prepared)
             except Failed:
@@ -49,7 +49,7 @@ class Order:
         child = self._next() if self.is_behind else None
         if not (isinstance(child, Run) and child.is_final and child.job_id == prepared.job.name):
             return None
-        if not admitting.is_as_recorded(prepared, child.given_digest):
+        if child.given_digest != admitting.given_digest(prepared):
             return None
         self.position += 1
         return child
@@ -58,7 +58,7 @@ class Order:
         child, name = self._next(), admitted.job.name
         if not isinstance(child, Run) or child.job_id != name:
             self._diverge_to(name)
-        if not admitting.is_as_recorded(admitted.prepared, child.given_digest):
+        if child.given_digest != admitting.given_digest(admitted.prepared):
             try:
                 # Validated afresh, so that a new parameter with a default is no change.
                 recorded = codec.dumps(admitted.job.parameters.normalise(codec.loads(child.input), stored=True))

@@ -151,7 +151,7 @@ class Replay:
         with self._engine():
             step = self._find(StepKind.STEP, invocation.name, invocation.digest)
             if step.state == StepState.PENDING:
-                stepping.perform(self.stint, self.remit, step, invocation)
+                stepping.perform(self.stint, self.remit, self.order, step, invocation)
         return self._outcome(step, invocation.result)
 
     def phase(self, invocation: Invocation) -> Any:
@@ -236,8 +236,8 @@ class Replay:
         first_write = self.order.position
         with self.inside(frames.key_of(step), self._frames[-1].label_of(step.name)) as frame:
             result = invocation.perform()
-        invocation.require_unchanged()
         with self._engine():
+            stepping.require_unchanged(self.order, invocation)
             consumed = Counter(f"{kind} {name}" for kind, name, *_ in frame.seen.elements())
             record: dict[str, Json] = {
                 "phase": frame.label,

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -20,7 +21,11 @@ def facts(declared: TypeAdapter[Any], data: Json) -> dict[str, Any]:
         filled = _filled(codec.decode(declared, data), data)
     except Exception:
         return {"result": data, "is_misfit": True}
-    return {"result": data} if filled == data else {"result": data, "with_defaults": filled}
+    if filled != data:
+        with suppress(Exception):  # A default may be something that cannot be stored.
+            codec.decode(declared, filled)
+            return {"result": data, "with_defaults": filled}
+    return {"result": data}
 
 
 def value(declared: TypeAdapter[Any], recorded: Mapping[str, Any]) -> Any:
@@ -41,7 +46,10 @@ def _filled(decoded: object, data: Json) -> Json:
         return data
     if isinstance(decoded, BaseModel):
         parts, unset = vars(decoded), type(decoded).model_fields.keys() - decoded.model_fields_set
-        fresh = [name for name, field in type(decoded).model_fields.items() if field.default_factory and name in unset]
+        declared = type(decoded).model_fields
+        fresh = [
+            name for name in declared if name in unset and declared[name].default_factory and not declared[name].exclude
+        ]
     elif dataclasses.is_dataclass(decoded):
         fields = [field for field in dataclasses.fields(decoded) if field.init]
         parts = {field.name: getattr(decoded, field.name) for field in fields}

@@ -6,6 +6,7 @@ from typing import Any
 
 from engine import bodies, failures, pooling, results
 from engine.live import Live
+from engine.order import Order
 from engine.remit import Remit
 from engine.stint import Stint
 from engine.stops import Suspend
@@ -24,17 +25,26 @@ from runs.states import StepState, Wait
 _SHOWN_ARGUMENT_BYTES = 4_096
 
 
-def perform(stint: Stint, remit: Remit, step: Step, invocation: Invocation) -> None:
+def perform(stint: Stint, remit: Remit, order: Order, step: Step, invocation: Invocation) -> None:
     live = Live(f"the step {step.name}", stint.is_cancelled, remit=remit)
     pooling.step_out()
     try:
         with runtime.bound(live):
             result = bodies.settle(invocation.perform())
-        invocation.require_unchanged()
     except (Exception, SystemExit) as error:
-        _store(stint, step, invocation, _failure(step, error), {"reads": live.reads})
+        outcome = _failure(step, error)
     else:
-        _store(stint, step, invocation, _result(step, invocation, result), {"reads": live.reads})
+        outcome = _result(step, invocation, result)
+    require_unchanged(order, invocation)
+    _store(stint, step, invocation, outcome, {"reads": live.reads})
+
+
+def require_unchanged(order: Order, invocation: Invocation) -> None:
+    """A replay skips the function, so the job would go on from other values than it did at first."""
+    if invocation.has_changed_its_arguments():
+        order.diverge(
+            f"{invocation.name} changed an argument, which a replay would miss. It must return the new value."
+        )
 
 
 def finish_phase(stint: Stint, step: Step, invocation: Invocation, result: object, record: dict[str, Json]) -> None:

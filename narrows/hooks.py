@@ -8,7 +8,7 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from string import Formatter
 from typing import Any
 
-from narrows import codec, definitions, fingerprints, keys
+from narrows import codec, definitions, fingerprints
 
 
 class Hook:
@@ -42,13 +42,19 @@ class _PlainFormatter(Formatter):
 class _NameFormatter(_PlainFormatter):
     """Equal values make one name, however they were spelt. Names that are taken are kept, so this can never change."""
 
+    def format_field(self, value: Any, format_spec: str) -> str:
+        text = super().format_field(self.reshape(value) if isinstance(value, datetime) else value, format_spec)
+        if "<unstorable " in text and not isinstance(value, str):
+            raise ValueError(f"{type(value).__name__} cannot be part of a name. Write {{it!s}}, or name its id.")
+        return text
+
     def reshape(self, value: object) -> object:
         if isinstance(value, Decimal) and value.is_finite():
             least = value.normalize(Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)) or Decimal()
             return format(least, "f" if abs(least.adjusted()) < 100 else "")
         if isinstance(value, datetime) and value.tzinfo:
             return value.astimezone(UTC)
-        return keys.without_defaults(value)
+        return value
 
 
 class Template:

@@ -2,61 +2,71 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, MappingView
-from typing import Any
+from collections.abc import Mapping, MappingView
 
 from pydantic import BaseModel
 
 from narrows import codec
 from narrows.calls import Applied
-from narrows.codec import Json
 
 OPAQUE = "<unstorable>"
-"""Stands for what does not show in a key, such as an iterator or a client."""
+"""Stands for what does not show in a key, such as a client."""
+
 _NAMED_OPAQUE = re.compile(r'"<unstorable \w+>"')
+_EMPTY = (list, dict, set, tuple, frozenset)
 
 
 def text(value: object) -> str:
-    """It outlasts a new field that has a default, and the renaming of a class."""
-    return _NAMED_OPAQUE.sub(f'"{OPAQUE}"', codec.canonical(codec.storable(value, without_defaults)))
+    """It outlasts a new field that has a default."""
+    return _NAMED_OPAQUE.sub(f'"{OPAQUE}"', codec.canonical(codec.storable(value, _as_chosen)))
 
 
 def digest(value: object) -> str:
     return codec.digest(text(value))
 
 
-def without_defaults(value: object) -> object:
-    match value:
-        case Applied():
-            return {"applied": value.key}  # An import marks its approvers.
-        case MappingView() | range():
-            return list(value)  # type: ignore[arg-type]
-        case BaseModel() if not value.__pydantic_root_model__:
-            return {name: each for name, each in value if _is_chosen(value, name, each)}
-        case BaseModel():
-            return without_defaults(vars(value)["root"])
+def _as_chosen(value: object) -> object:
+    """Without its defaults. Its class is named, since a default may be all that tells two classes apart."""
+    if isinstance(value, Applied):
+        return {"applied": value.key}  # An import marks its approvers.
+    if isinstance(value, MappingView | range):
+        return list(value)  # type: ignore[arg-type]
+    if isinstance(value, BaseModel):
+        return {type(value).__name__: _of_model(value)}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-        return {field.name: each for field, each in fields if not _equals(each, _default_of(field))}
+        fields = {field: getattr(value, field.name) for field in dataclasses.fields(value)}
+        chosen = {f.name: each for f, each in fields.items() if not _is_default(each, f.default, f.default_factory)}
+        return {type(value).__name__: chosen}
     return value
 
 
-def _is_chosen(model: BaseModel, name: str, value: object) -> bool:
-    if (field := type(model).model_fields.get(name)) is None or field.is_required():
-        return not (field and field.exclude)
-    can_be_filled = isinstance(value, list | dict | set | BaseModel) or dataclasses.is_dataclass(value)
-    if field.exclude or (name not in model.model_fields_set and not can_be_filled):
-        return False
-    return not _equals(value, lambda: field.get_default(call_default_factory=True, validated_data=vars(model)))
+def _of_model(model: BaseModel) -> object:
+    """Its own serializers say what each field is, but they would flatten the models and dataclasses inside it."""
+    dumped = model.model_dump(round_trip=True, by_alias=False, warnings=False)
+    if model.__pydantic_root_model__:
+        return root if _has_fields(root := vars(model)["root"]) else dumped
+    if not isinstance(dumped, dict):
+        return dumped
+    chosen = {}
+    for name, plain in dumped.items():
+        field, value = type(model).model_fields.get(name), vars(model).get(name)
+        # One that was left unset may since have been filled in place.
+        is_unset = name not in model.model_fields_set and not (isinstance(value, _EMPTY) or _has_fields(value))
+        if not (
+            field and not field.is_required() and (is_unset or _is_default(value, field.default, field.default_factory))
+        ):
+            chosen[name] = value if _has_fields(value) else plain
+    return chosen
 
 
-def _default_of(field: "dataclasses.Field[Any]") -> Callable[[], object]:
-    return (lambda: field.default) if field.default_factory is dataclasses.MISSING else field.default_factory
+def _has_fields(value: object) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_has_fields, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, BaseModel) or dataclasses.is_dataclass(value)
 
 
-def _equals(value: object, default: Callable[[], object]) -> bool:
-    """As they are stored, since 1 == True and an array has no one answer."""
-    if (usual := default()) is dataclasses.MISSING:
-        return False
-    stored: list[Json] = [codec.storable(each) for each in (value, usual)]
-    return codec.canonical(stored[0]) == codec.canonical(stored[1])
+def _is_default(value: object, default: object, factory: object) -> bool:
+    """No factory is called, since it may give another value tomorrow."""
+    if factory in _EMPTY:
+        return isinstance(value, _EMPTY) and not value
+    return type(value) is type(default) and OPAQUE not in (said := text(value)) and said == text(default)

@@ -14,6 +14,8 @@ from narrows import codec, limits
 from narrows.codec import Arguments, Json
 from narrows.errors import InvalidArguments
 
+_SETTLED_DEPTH = 4
+
 
 class InvalidArgument(InvalidArguments):
     """One named argument is wrong."""
@@ -167,9 +169,15 @@ def explain(error: Exception) -> str:
     return codec.message_of(error) if isinstance(error, ValueError) else codec.describe(error)
 
 
-def _settled(value: object) -> object:
-    # Each item takes a byte at least, so one that never ends is refused for its size.
-    return list(islice(value, limits.limits().argument_bytes)) if isinstance(value, Iterator) else value
+def _settled(value: object, depth: int = 1) -> object:
+    if isinstance(value, Iterator):
+        # Each item takes a byte at least, so one that never ends is refused for its size.
+        value = list(islice(value, limits.limits().argument_bytes))
+    if depth > _SETTLED_DEPTH:
+        return value
+    if type(value) is dict:
+        return {name: _settled(each, depth + 1) for name, each in value.items()}
+    return [_settled(each, depth + 1) for each in value] if type(value) is list else value
 
 
 def _round_trip(parameter: Parameter, data: Json) -> object:

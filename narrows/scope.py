@@ -93,8 +93,8 @@ def is_within(final: Arguments, proposed: Arguments, scopes: Mapping[str, Scope]
         allowed = narrow(proposed, scopes, choices)
     except NotNarrower:
         return False
-    # The order of a list of exclusions means nothing: two approvers can add the same items in different orders.
-    return all(scopes[name].rule == "superset" for name in changed(allowed, final))
+    # Two approvers can add the same exclusions in different orders, or spell one number in two ways.
+    return all(scopes[name].rule not in ("subset", "ordered") for name in changed(allowed, final))
 
 
 def _choose(scope: Scope, proposed: Json, choice: Json) -> Json:

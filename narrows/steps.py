@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from narrows import codec, definitions, durations, keys, runtime
 from narrows.budgets import dollars
 from narrows.durations import Duration
-from narrows.errors import DefinitionError, InvalidArguments, NotAllowed
+from narrows.errors import DefinitionError, InvalidArguments
 from narrows.parameters import adapter_for, result_adapter
 
 P = ParamSpec("P")
@@ -33,10 +33,8 @@ class Invocation:
     result: TypeAdapter[Any]
     perform: Callable[[], Any]
 
-    def require_unchanged(self) -> None:
-        """A replay skips the function, so the job would go on from other values than it did at first."""
-        if keys.digest(self.given) != self.digest:
-            raise NotAllowed(f"{self.name} changed an argument, which a replay would miss. Return the new value.")
+    def has_changed_its_arguments(self) -> bool:
+        return keys.digest(self.given) != self.digest
 
 
 def step(function: Callable[P, R]) -> Callable[P, R]:

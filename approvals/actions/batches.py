@@ -35,10 +35,10 @@ def drafts(batch: Batch) -> QuerySet[Request]:
 
 def gather(batch: Batch) -> Gathered:
     """The one proposal that stands for all the drafts. It reads each, so it is made before the run is locked."""
-    by_tool: dict[str, Proposal] = {}
+    by_fingerprint: dict[str, Proposal] = {}  # A deploy can come between two drafts of one tool.
     digests, targets, stamps, requirements = [], set(), set(), set()
     for item in drafts(batch).iterator():
-        by_tool.setdefault(item.proposal.tool, item.proposal)
+        by_fingerprint.setdefault(item.proposal.fingerprint, item.proposal)
         digests.append(item.digest)
         targets.add(item.proposal.target)
         stamps.add(item.judged_under)
@@ -46,7 +46,7 @@ def gather(batch: Batch) -> Gathered:
     required = Requirement()
     for text in requirements:
         required = required.both(Requirement.parse(text))
-    tools = list(by_tool.values())
+    tools = list(by_fingerprint.values())
 
     def joined(field: str, between: str = ", ") -> str:
         return between.join(dict.fromkeys(filter(None, (getattr(tool, field) for tool in tools))))

@@ -71,7 +71,7 @@ def call_or_join(account: Account, catalog: Catalog, wanted: Wanted) -> OutsideC
     if last and _can_be_joined(last):
         return last
     arguments = _validate(toolset, wanted)
-    body = keys.digest(["join", wanted.job, wanted.tool, _chosen(toolset, wanted, arguments), str(wanted.run)])
+    body = codec.digest_of(["join", wanted.job, wanted.tool, _chosen(toolset, wanted, arguments), str(wanted.run)])
     if (last := own.filter(body_digest=body).order_by("created_at").last()) and _can_be_joined(last):
         return last
     # Two that race have both seen the same last call, so they make the same key and one of them joins the other.
@@ -108,7 +108,7 @@ def _validate(toolset: Toolset, wanted: Wanted) -> Arguments:
         raise TooLarge("limit_exceeded", error.reason) from None
 
 
-def _chosen(toolset: Toolset, wanted: Wanted, arguments: Arguments) -> dict[str, object]:
+def _chosen(toolset: Toolset, wanted: Wanted, arguments: Arguments) -> Arguments:
     """Without defaults: one that is made afresh, or changed by a deploy, must not turn a retry into a new call."""
     parameters = toolset.tools[wanted.tool].parameters
 
@@ -118,8 +118,11 @@ def _chosen(toolset: Toolset, wanted: Wanted, arguments: Arguments) -> dict[str,
             return codec.digest_of(parameters.normalise(others, stored=True)[name]) == codec.digest_of(arguments[name])
         return False
 
-    given = {name: value for name, value in wanted.arguments.items() if not is_default(name)}
-    return {name: codec.decode(parameters[name].adapter, value) for name, value in given.items()}
+    again = parameters.normalise(wanted.arguments, stored=True)
+    steady = {
+        name: sent if again[name] != arguments[name] else arguments[name] for name, sent in wanted.arguments.items()
+    }
+    return {name: value for name, value in steady.items() if not is_default(name)}
 
 
 def _store(

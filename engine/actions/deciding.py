@@ -1,5 +1,6 @@
 """Votes and revokes."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from uuid import UUID
@@ -57,7 +58,7 @@ def vote(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot, p
             is_as_read = change.run.events == request.run.events  # Every vote and every move adds an event.
             request, rights = _admit(account, request_id, request if is_as_read else None)
             cast = cast if is_as_read and not cast else votes_on(request.id)
-            if (own := _own_vote(account, cast)) and _is_repeat(own, ballot):
+            if (own := _own_vote(account, cast)) and _is_repeat(own, ballot, request, cast):
                 return None
             nudge(request.run_id)
             rules = policy.in_force(*request.run.path)
@@ -76,6 +77,10 @@ def vote(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot, p
             if not approves or (final and (_earlier(request) if cast else []) == earlier):
                 if final and not request.is_batch:
                     _hold_to_rules(change, account, request, rules, final)
+                    if any(codec.loads(each.narrow) for each in earlier):
+                        # It was given for this call, so it allows no more if an earlier vote becomes void.
+                        narrowed = scope.changed(request.proposal.arguments, final.arguments)
+                        ballot = replace(ballot, narrow={name: final.arguments[name] for name in narrowed})
                 given = grants.cast(change, request, account, rights, ballot, presence)
                 return _count(change, request, final, _earlier(request) if cast else [given])
     raise _closed(request, ballot, change.now)
@@ -113,6 +118,8 @@ def _hold_to_rules(change: Change, account: Account, request: Request, rules: Po
     if narrowed.forbidden:
         raise Invalid("forbidden_by_rule", f"It cannot be narrowed to that. {narrowed.forbidden}")
     grants.tighten(change, request, narrowed)
+    if request.is_overdue(change.now):
+        raise Invalid("forbidden_by_rule", "It cannot be narrowed to that: a rule's time to decide on it has passed.")
     _require_seat(account, request, None)
 
 
@@ -121,6 +128,8 @@ def _count(change: Change, request: Request, final: FinalCall | None, votes: lis
         grants.grant(change, request, final, votes)
     if request.state != RequestState.PENDING:
         grants.answer_quorum(change)
+    elif quorum.missing(request.requirement, quorum.eligible(change.run, request.requirement)):
+        change.wake()  # Someone has lost their vote since it was asked. Its worker tells the owner.
 
 
 def _admit(account: Account, request_id: UUID, known: Request | None = None) -> tuple[Request, Rights]:
@@ -159,10 +168,20 @@ def _checked(ballot: Ballot, request: Request) -> Ballot:
     return replace(ballot, reason=inputs.reason(ballot.reason, required=not approves))
 
 
-def _is_repeat(own: Vote, ballot: Ballot) -> bool:
+def _is_repeat(own: Vote, ballot: Ballot, request: Request, cast: list[Vote]) -> bool:
     excluded = frozenset(own.exclusions.values_list("item", flat=True))
-    cast = Ballot(own.digest, Decision(own.decision), {}, own.valid_for, own.reason, excluded)
-    return cast == replace(ballot, narrow={}) and own.narrow == codec.canonical(ballot.narrow)
+    if Ballot(own.digest, Decision(own.decision), {}, own.valid_for, own.reason, excluded) != replace(
+        ballot, narrow={}
+    ):
+        return False
+    # A vote is stored with what those before it had narrowed.
+    choices = [*(codec.loads(each.narrow) for each in cast if each.id < own.id), ballot.narrow]
+    with suppress(scope.NotNarrower):
+        asked = request.proposal.arguments
+        final = scope.intersect(asked, request.proposal.scopes, choices)
+        if own.narrow == codec.canonical({name: final[name] for name in scope.changed(asked, final)}):
+            return True
+    return own.narrow == codec.canonical(ballot.narrow)
 
 
 def _is_open(request: Request, ballot: Ballot, now: datetime) -> bool:

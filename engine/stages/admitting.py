@@ -1,5 +1,6 @@
 """Validate and classify: the stages that every call passes."""
 
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -24,16 +25,17 @@ def names(tool: AnyWrite, arguments: Arguments) -> tuple[str, str]:
 
 
 def given_digest(prepared: Prepared[Any] | PreparedJob[Any]) -> str:
-    return keys.digest(prepared.given)
+    """Of the arguments before validation, whose answer can change with time or a deploy."""
+    if keys.OPAQUE in (given := keys.text(prepared.given)):
+        # Only the parameter's type knows how such a value is written.
+        parameters = (prepared.tool if isinstance(prepared, Prepared) else prepared.job).parameters
+        with suppress(InvalidArguments):
+            arguments = parameters.normalise(prepared.given, stored=prepared.as_data)
+            return codec.digest_of({name: arguments[name] for name in prepared.given})
+    return codec.digest(given)
 
 
 def key_of(call: Call, seed: str) -> UUID:
     """The same for the same write in the same place, and for no other."""
     digest = codec.digest(f"{seed}/{call.run_id}/{call.position}/{call.tool}/{call.given_digest}")
     return UUID(digest[:32], version=4)
-
-
-def is_as_recorded(prepared: Prepared[Any] | PreparedJob[Any], digest: str) -> bool:
-    """Without validating, whose answer can change with time or a deploy. False says only that it must be compared."""
-    given = keys.text(prepared.given)
-    return codec.digest(given) == digest and keys.OPAQUE not in given

@@ -19,6 +19,7 @@ from runs.models import Step
 
 _DEFAULT_EXHIBITS = 8
 _RECENT_READS = 50
+_AT_A_TIME = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,8 @@ class Record:
 
     def __init__(self, run_id: UUID, remit: Remit) -> None:
         self.run_id, self.remit = run_id, remit
+        self._unread: dict[str, list[int]] = {}
+        self._seen: dict[tuple[str, str], int] = {}
 
     def resolve(self, grounds: Grounds, *, recent_by_default: bool = True) -> Basis:
         if isinstance(grounds, Settled):
@@ -81,17 +84,22 @@ class Record:
     def _newest(self) -> dict[tuple[str, str], int]:
         return {(name, digest): pk for pk, name, digest in self._reads.reverse().values_list("id", "name", "digest")}
 
-    @cached_property
-    def _by_arguments(self) -> dict[tuple[str, str], int]:
-        """For a read that is named in other words than it was made in."""
-        rows = self._reads.reverse().values_list("id", "name", "payload__text").iterator()
-        return {(name, codec.canonical(codec.loads(text)["arguments"])): pk for pk, name, text in rows}
+    def _by_arguments(self, name: str, arguments: str) -> int | None:
+        """For a read that is named in other words than it was made in. Each is looked at once, newest first."""
+        if name not in self._unread:
+            self._unread[name] = sorted(pk for (its_name, _), pk in self._newest.items() if its_name == name)
+        unread, seen = self._unread[name], self._seen
+        while (name, arguments) not in seen and unread:
+            some = [unread.pop() for _ in unread[-_AT_A_TIME:]]
+            for pk, text in self._reads.filter(pk__in=some).values_list("id", "payload__text"):
+                seen.setdefault((name, codec.canonical(codec.loads(text)["arguments"])), pk)
+        return seen.get((name, arguments))
 
     def _made(self, prepared: Prepared[Any]) -> Step:
         name = prepared.tool.name
         self.remit.require_listed(prepared.tool)
         step_id = self._newest.get((name, frames.short(admitting.given_digest(prepared))))
-        step_id = step_id or self._by_arguments.get((name, codec.canonical(admitting.validate(prepared))))
+        step_id = step_id or self._by_arguments(name, codec.canonical(admitting.validate(prepared)))
         if step_id is None:
             raise InvalidArguments(
                 f"because() names a read of {name} that this run has not made. "

@@ -2,8 +2,9 @@
 
 import pytest
 
+from engine.actions import starting
 from engine.faults import Point
-from narrows import Idempotent, job, now, step
+from narrows import Idempotent, batch, job, now, step, tool
 from narrows.problems import Conflict
 from tests.support.payments import refund_job, refund_tools
 
@@ -112,3 +113,34 @@ def test_a_read_that_is_moved_past_a_write_does_not_replay_what_was_true_before_
         return payment("p1")["refunded"]
 
     assert world.approve(deployed(world, psp, body)).result == "1000"
+
+
+def test_a_batch_drafted_across_a_deploy_shows_the_tool_that_will_run(world):
+    ran = []
+
+    def release(destructive):
+        @(tool.destructive if destructive else tool.write)(target="list/{name}")
+        def clear(name: str) -> str:
+            ran.append((name, "purged" if destructive else "archived"))
+            return "ok"
+
+        @job(tools=[clear], name="tidy")
+        def tidy():
+            batch([clear.prepare(name) for name in "abc"])
+
+        return tidy
+
+    world.deploy(release(False))
+    run = starting.start(world.agent, world.catalog, "tidy", {}).run
+    world.at(Point.AFTER_REQUEST, world.worker.site.closing.set)  # An orderly shutdown, after the first draft.
+    world.worker.advance(run.id)
+    world.deploy(release(True))
+    world.settle()
+    request = world.pending(run)
+    answer = world.api(world.operator).post(
+        f"/api/v1/requests/{request.id}/votes",
+        {"digest": request.digest, "decision": "approve"},
+        content_type="application/json",
+    )
+    world.settle()
+    assert (request.proposal.kind, answer.status_code, ran) == ("destructive", 403, [])

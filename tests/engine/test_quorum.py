@@ -4,6 +4,9 @@ from decimal import Decimal
 
 import pytest
 
+from approvals.actions.grants import Ballot
+from approvals.states import Decision
+from engine.actions import deciding
 from engine.faults import Point
 from narrows.problems import Conflict, Forbidden, Invalid
 from principals import actions as accounts
@@ -143,3 +146,42 @@ def test_someone_who_joins_a_group_after_voting_votes_again_to_fill_its_seat(wor
     world.vote(run, by=world.second)
     accounts.grant(ACTOR, world.second, [], groups=["finance"])
     assert world.approve(run, by=world.second).state == "verified"
+
+
+def test_an_approval_given_for_a_narrowed_call_is_not_spent_on_the_whole(world, psp):
+    third, fourth = (world.account(name, Role.OPERATOR) for name in ("third", "fourth"))
+    world.rules(JOB, {"approvals": 3})
+    request = world.vote(run := world.start(refund_job(psp)), narrow={"cents": 100})
+    shown = deciding.review(world.second, world.catalog, request.id, Ballot(request.digest, Decision.APPROVE))
+    assert shown.summary == "Refund 100 cents of p1"
+    for _ in range(2):  # The same vote again is no conflict, though it was stored narrowed.
+        world.vote(run, by=world.second)
+    accounts.grant(ACTOR, world.operator, [], groups=["on-call"])  # No rule names it.
+    world.vote(run, by=third)
+    world.approve(run, by=fourth)
+    assert psp.refunded("p1") == 100
+
+
+def test_two_approvers_who_spell_one_amount_differently_are_not_taken_for_tampering(world):
+    ran = []
+    world.rules("reshaping", {"approvals": 2})
+    world.vote(run := world.start(reshaping_job(ran)), narrow={"budget": "12.50"})
+    world.approve(run, by=world.second, narrow={"budget": "12.5"})
+    assert [each["budget"] for each in ran] == [Decimal("12.5")]
+
+
+def test_a_vote_is_not_granted_after_the_deadline_that_its_narrowing_brings(world, psp):
+    world.rules(JOB, {"when": "args.cents < 100", "decide_within": 60})
+    run = world.start(refund_job(psp))
+    world.skip(3600)
+    with pytest.raises(Invalid, match="time to decide on it has passed"):
+        world.vote(run, narrow={"cents": 50})
+    assert (world.approve(run).state, psp.refunded("p1")) == ("verified", 1000)
+
+
+def test_a_quorum_that_is_lost_while_a_request_waits_goes_to_the_owner(world, psp):
+    world.rules(JOB, {"approvals": 2})
+    run = world.start(refund_job(psp))
+    accounts.set_active(ACTOR, world.second, False)
+    world.approve(run)
+    assert world.state(run) == "escalated"

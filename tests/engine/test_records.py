@@ -1,5 +1,6 @@
 """What a replay knows its records by, and what it is given for them, across waits and deploys."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Annotated
 from uuid import UUID, uuid4
@@ -58,7 +59,7 @@ def test_a_child_replays_after_a_deploy_changes_its_default(world, psp):
     assert (world.state(run), asked(run)) == ("unverified", [])
 
 
-def test_a_phase_that_changes_its_argument_fails_before_a_replay_can_repeat_a_write(world, psp):
+def test_a_phase_that_changes_its_argument_escalates_before_a_replay_can_repeat_a_write(world, psp):
     _, refund = refund_tools(psp)
 
     @phase
@@ -78,16 +79,23 @@ def test_a_phase_that_changes_its_argument_fails_before_a_replay_can_repeat_a_wr
     world.skip(61)
     world.settle()
     assert [each["payment"] for each in psp.refunds] == ["p1"]
-    assert (run.state, "canary changed an argument" in run.reason) == ("failed", True)
+    assert "canary changed an argument" in asked(run)[0]
 
 
-def test_a_step_that_changes_its_argument_fails(world):
+@pytest.mark.parametrize("raises", [False, True])
+def test_a_step_that_changes_its_argument_stops_the_run_whatever_the_job_catches(world, raises):
     @step
     def shuffled(items: list[int]) -> None:
         items.reverse()
+        if raises:
+            raise OSError
 
-    run = world.start(job(name="drawing")(lambda: shuffled([1, 2])))
-    assert (run.state, "shuffled changed an argument" in run.reason) == ("failed", True)
+    @job
+    def drawing():
+        with suppress(Exception):
+            shuffled([1, 2])
+
+    assert "shuffled changed an argument" in asked(world.start(drawing))[0]
 
 
 def order_model(**more):

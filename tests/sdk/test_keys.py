@@ -17,6 +17,10 @@ class Order(BaseModel):
     client: object = Field(None, exclude=True)
 
 
+class Orders(RootModel[list[Order]]):
+    pass
+
+
 @dataclass
 class Parcel:
     content: object
@@ -36,17 +40,17 @@ def tagged():
 @pytest.mark.parametrize(
     ("value", "text"),
     [
-        (Order(sku="a", client=5), '{"sku":"a"}'),
-        (Order(sku="a", count=1, tags=[]), '{"sku":"a"}'),
-        (Order(sku="a", count=2), '{"count":2,"sku":"a"}'),
-        (tagged(), '{"sku":"a","tags":["gift"]}'),
-        (Parcel([{"in": applied("someone")}], fragile=0), '{"content":[{"in":{"applied":"k"}}],"fragile":0}'),
-        (RootModel[list[Order]]([Order(sku="a")]), '[{"sku":"a"}]'),
+        (Order(sku="a", client=5), '{"Order":{"sku":"a"}}'),
+        (Order(sku="a", count=1, tags=[]), '{"Order":{"sku":"a"}}'),
+        (Order(sku="a", count=2), '{"Order":{"count":2,"sku":"a"}}'),
+        (tagged(), '{"Order":{"sku":"a","tags":["gift"]}}'),
+        (Parcel([applied("someone")], fragile=0), '{"Parcel":{"content":[{"applied":"k"}],"fragile":0}}'),
+        (Orders([Order(sku="a")]), '{"Orders":[{"Order":{"sku":"a"}}]}'),
         ([{"b": 1, "a": 2}.keys(), range(2), {2, 1}], '[["b","a"],[0,1],[1,2]]'),
         ([object(), iter([1])], '["<unstorable>","<unstorable>"]'),
     ],
 )
-def test_a_key_has_what_was_chosen_and_no_default_or_class_name(value, text):
+def test_a_key_has_what_was_chosen_and_no_default(value, text):
     assert keys.text(value) == text
 
 
@@ -59,4 +63,4 @@ def test_equal_values_make_one_once_name_however_they_are_spelt():
     for at, amount, more in spellings:
         given = {"at": at, "amounts": [amount], "order": {"sku": "a", "trace": str(UUID(int=0)), **more}}
         names.add(charge.terms.names(charge.parameters.decode(charge.parameters.normalise(given)))[1])
-    assert names == {f'charge:2030-01-01T12:00:00Z:1.5:{{"sku":"a","trace":"{UUID(int=0)}"}}'}
+    assert names == {f'charge:2030-01-01T12:00:00Z:1.5:{{"count":1,"sku":"a","tags":[],"trace":"{UUID(int=0)}"}}'}
