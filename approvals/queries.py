@@ -169,6 +169,12 @@ def self_approvals(run_id: UUID) -> set[tuple[str, str]]:
     return {(str(vote.request_id), vote.voter.actor) for vote in votes}
 
 
+def plain_approvals(run_id: UUID) -> set[tuple[str, str, datetime]]:
+    """The subject, the actor and the time of the event of each approval that allowed all that was proposed."""
+    votes = Vote.objects.filter(request__run=run_id, decision=Decision.APPROVE, narrowed=False, exclusions=None)
+    return {(str(vote.request_id), vote.voter.actor, vote.at) for vote in votes.select_related("voter").defer("narrow")}
+
+
 def granting_rules(run: Run) -> dict[str, int]:
     """The standing rules whose grants under a run were used or still stand, each with how many."""
     standing = [RequestState.GRANTED, RequestState.USED]

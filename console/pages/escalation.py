@@ -1,5 +1,6 @@
 """The escalation page: what is known, what is not, how to check, and the legal ways on."""
 
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
@@ -67,7 +68,7 @@ def _receipt(visit: Visit, escalation: Escalation) -> Field:
     tool = startup.catalog().write(escalation.run.job_id, escalation.call.tool) if escalation.call else None
     schema = fields.schema_of(tool.result if tool else None)
     field = fields.of_schema("receipt", "receipt", schema, required=schema.get("type") != "null")
-    return fields.filled([field], visit.posted)[0]
+    return fields.filled([replace(field, label="Receipt")], visit.posted)[0]
 
 
 def _totals(visit: Visit, escalation: Escalation) -> list[Field]:
@@ -76,7 +77,8 @@ def _totals(visit: Visit, escalation: Escalation) -> list[Field]:
         unit = {Measure.TIME: ", in seconds", Measure.USD: ", in dollars"}.get(measure, "")
         hint = f"The new total{unit}. It is now {budgets.spell(measure, most[measure])}."
         kind: fields.Kind = "number" if unit else "integer"
-        made.append(Field(measure, measure, kind, True, hint, typed=f"{budgets.natural(measure, offered):f}"))
+        typed, label = f"{budgets.natural(measure, offered):f}", measure.replace("_", " ").capitalize()
+        made.append(Field(measure, measure, kind, True, hint, typed=typed, label=label))
     return fields.filled(made, visit.posted)
 
 

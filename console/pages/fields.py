@@ -48,11 +48,8 @@ class Field:
     default: str = ""
     choices: tuple[Json, ...] = ()
     typed: str = ""
-
-    @property
-    def label(self) -> str:
-        words = self.name.replace("_", " ")
-        return words[:1].upper() + words[1:]
+    label: str = ""
+    """Without one, the name is shown as it is written."""
 
     @property
     def options(self) -> list[tuple[str, str]]:

@@ -49,7 +49,7 @@ def event_page(visit: Visit, run_id: UUID, number: int) -> HttpResponse:
         raise NotFound("no_such_event", f"This run has events 1 to {run.events}.")
 
     def context() -> dict[str, object]:
-        return {"run": run, "entry": timeline.entry(history.whole_event(run.id, number))}
+        return {"run": run, "entry": timeline.entries_of(run.id, [history.whole_event(run.id, number)])[0]}
 
     return frame.show(visit, "runs/event.html", "runs", context, watched=number)
 

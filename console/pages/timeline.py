@@ -197,18 +197,25 @@ def of(run: Run, *, before: int | None, everything: bool) -> Timeline:
 
 
 def entries_of(run_id: UUID, logged: Sequence[Logged]) -> list[Entry]:
-    """A vote whose facts are too large to load, or are erased, is labelled from its row."""
-    lacks_facts = any(each.kind == "vote.cast" and each.text in (None, "{}") for each in logged)
-    own = approvals.self_approvals(run_id) if lacks_facts else set()
+    """A vote's row says whether it narrowed, and labels it if its facts are too large to load or are erased."""
+    votes = [each for each in logged if each.kind == "vote.cast"]
+    own = approvals.self_approvals(run_id) if any(each.text in (None, "{}") for each in votes) else set()
+    may_narrow = any(each.text is None or codec.loads(each.text).get("narrow") for each in votes)
+    plain = approvals.plain_approvals(run_id) if may_narrow else set()
     return [
-        entry(each, self_approved=each.kind == "vote.cast" and (each.subject, each.actor) in own) for each in logged
+        entry(each, self_approved=(each.subject, each.actor) in own, plain=(each.subject, each.actor, each.at) in plain)
+        if each.kind == "vote.cast"
+        else entry(each)
+        for each in logged
     ]
 
 
-def entry(event: Logged, *, self_approved: bool = False) -> Entry:
+def entry(event: Logged, *, self_approved: bool = False, plain: bool = False) -> Entry:
     facts = codec.loads(event.text) if event.text else None
     known = facts or {}
     variant = _variant(event.kind, known) if facts is not None else f"{event.kind}.large"
+    if plain and variant in ("vote.narrowed", "vote.cast.large"):
+        variant = "vote.approve"
     told = _TOLD.get(variant) or _TOLD.get(event.kind) or _idle(event.kind)
     choice = str(known.get("choice") or "by events").replace("_", " ")
     named = {"subject": event.subject, "choice": choice, "left_out": len(known.get("exclude", []))}

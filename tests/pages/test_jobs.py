@@ -106,3 +106,8 @@ def test_bad_input_names_its_field_and_loses_nothing(client, name, typed, said):
     assert (page.status, Run.objects.count(), page.values("input.price")) == (422, 0, ["1.10"])
     assert said in page
     assert [found["name"] for _, found in page.tags if "aria-invalid" in found] == [f"input.{name}"]
+
+
+def test_a_parameter_is_labelled_as_it_is_written(client):
+    page = Page(client.get(PATH))
+    assert ("dry optional" in page, "Dry optional" in page) == (True, False)
