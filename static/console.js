@@ -37,7 +37,9 @@ function age() {
 
 // Polling. A region that is in use is held back, and fetched again once it is free.
 
+const BUSY = ".rows:hover, .lines:hover, form:hover, [data-review], #ballot:not([data-fresh])";
 const held = new Set();
+let places = new Map();
 
 function isEdited(field) {
   if (field.type === "checkbox" || field.type === "radio") return field.checked !== field.defaultChecked;
@@ -51,7 +53,9 @@ function isInUse(region) {
   return Boolean(
     // htmx gives focus back by id, which is enough for a link and not for a field.
     (region.contains(focused) && (!focused.id || focused.closest("form"))) ||
-      one(".rows:hover, .lines:hover, form:hover, [data-review], #ballot:not([data-fresh])", region) ||
+      (region.matches("form") && region.matches(BUSY)) ||
+      one(BUSY, region) ||
+      all("[popover]", region).some((dialog) => dialog.offsetHeight) ||
       // A banner that comes or goes moves the whole page.
       (region.id === "banners" && one(".rows:hover, .lines:hover, form:hover")) ||
       all("input, textarea, select", region).some(isEdited) ||
@@ -59,11 +63,25 @@ function isInUse(region) {
   );
 }
 
+// Whatever comes before a decision could move its buttons, and put Approve where Deny was.
+function isAboveDecision(region) {
+  const isAfter = (form) => region.compareDocumentPosition(form) === Node.DOCUMENT_POSITION_FOLLOWING;
+  return Boolean(region.closest("main")) && all(".guarded").some(({ form }) => isAfter(form) && isInUse(form));
+}
+
+const mustWait = (region) => isInUse(region) || isAboveDecision(region);
+
+function wording(region) {
+  const copy = region.cloneNode(true);
+  for (const time of all("time[data-relative]", copy)) time.replaceWith(time.dateTime);
+  return copy.textContent;
+}
+
 function poll() {
   const poller = one("#poll");
   if (!poller || document.hidden) return;
   age();
-  if ([...held].some((id) => !isInUse(document.getElementById(id)))) poller.dataset.version = "stale";
+  if ([...held].some((id) => !mustWait(document.getElementById(id)))) poller.dataset.version = "stale";
   htmx.trigger(poller, "poll");
 }
 
@@ -75,9 +93,9 @@ on("htmx:oobBeforeSwap", ({ detail }) => {
   held.delete(region.id);
   if ("state" in region.dataset && region.dataset.state === fresh.dataset.state) {
     detail.shouldSwap = false;
-  } else if (isInUse(region)) {
+  } else if (mustWait(region)) {
     detail.shouldSwap = false;
-    held.add(region.id);
+    if (isInUse(region) || wording(region) !== wording(fresh)) held.add(region.id);
   } else {
     for (const fold of all("details[id][open]", region)) one(`#${fold.id}`, fresh)?.setAttribute("open", "");
   }
@@ -86,6 +104,7 @@ on("htmx:oobBeforeSwap", ({ detail }) => {
 on("htmx:configRequest", ({ detail }) => {
   if (detail.elt.id === "poll") detail.headers["Narrows-Version"] = detail.elt.dataset.version;
   if (detail.elt.id !== "ballot") return;
+  detail.formData.delete("unscripted");
   for (const control of all("[data-control]", detail.elt)) {
     if (!choiceOf(control).changed) detail.formData.delete(control.dataset.key);
   }
@@ -96,9 +115,12 @@ const isOurs = (xhr) => xhr.status === 204 || (xhr.status < 500 && xhr.responseT
 
 on("htmx:beforeSwap", ({ detail }) => {
   detail.shouldSwap &&= isOurs(detail.xhr);
+  places = new Map(all(".guarded").map((button) => [button, placeOf(button)]));
 });
 
 on("htmx:afterRequest", ({ detail }) => {
+  for (const [button, place] of places) if (placeOf(button) !== place) guard(button);
+  places.clear();
   const isPoll = detail.requestConfig.verb === "get";
   const notice = one(isPoll ? "#offline" : "#unsent");
   if (!notice) return;
@@ -162,9 +184,27 @@ on("input", saveDraft);
 on("htmx:afterSwap", nameConsequence);
 on("submit", ({ target }) => target.matches("[data-sign-out]") && sessionStorage.clear());
 
-// The second half of a double click must not land on the button that has just replaced the first.
+// A guarded button ignores the pointer for a moment, by console.css. That begins again whenever it lands somewhere new.
+
+const placeOf = (button) => Math.round(button.getBoundingClientRect().top);
+
+function guard(button) {
+  button.classList.remove("guarded");
+  placeOf(button); // Makes the browser see that the animation was taken away.
+  button.classList.add("guarded");
+}
+
+const isJump = (link) => link.getAttribute("href").startsWith("#");
+
+on("click", ({ target }) => {
+  const link = target.closest("a[href]");
+  if (link && isJump(link)) all(".guarded").forEach(guard);
+});
+addEventListener("pageshow", ({ persisted }) => persisted && all(".guarded").forEach(guard));
+
+// A slow double click outlasts the guard.
 on("click", (event) => {
-  if (event.detail > 1 && event.target.closest("[data-review] button, .pick")) event.preventDefault();
+  if (event.detail > 1 && event.target.closest(".guarded, [data-review] button, .pick")) event.preventDefault();
 });
 
 // A refusal with no reason is stopped here. The server's message would move the buttons under a second tap.
@@ -180,17 +220,37 @@ on("click", (event) => {
 
 // Leaving out a batch's items. Each choice is a post of its own, sent in order, and shown once the server has it.
 
-const PICKED = ["groups", "items", "picks", "approve", "tally-bar"];
+const PICKED = ["groups", "items", "picks", "consequence", "tally-bar"];
 let picking = Promise.resolve();
 let unsaved = 0;
+let losses = 0;
+let isLeaving = false;
+
+// A choice is in doubt until the server has it. One that still is when a page loads was lost with the last page.
+const doubtsKey = `doubts:${location.pathname}`;
+const doubts = new Map(remember("sessionStorage", doubtsKey));
+const lost = new Map(doubts);
+
+function showLost() {
+  remember("sessionStorage", doubtsKey, [...doubts]);
+  const [first, ...rest] = lost.values();
+  one("#lost").textContent = rest.length ? `${first}, and ${rest.length} more` : first;
+  one("#unpicked").hidden = !lost.size;
+}
+
+function leave(go) {
+  isLeaving = true;
+  go();
+  throw new Error("The page is going, and the choice was not saved.");
+}
 
 async function pick(form, { name, value }) {
   const body = new FormData(form);
   body.set(name, value);
   const answer = await fetch(location.href, { method: "POST", body });
-  if (new URL(answer.url).pathname !== location.pathname) return location.assign(answer.url);
+  if (new URL(answer.url).pathname !== location.pathname) leave(() => location.assign(answer.url));
   const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
-  if (answer.ok && !one("#picks", fresh)) return location.reload();
+  if (answer.ok && !one("#picks", fresh)) leave(() => location.reload());
   if (!answer.ok) throw new Error(answer.statusText);
   const focused = document.activeElement.id;
   for (const id of PICKED) document.getElementById(id)?.replaceWith(fresh.getElementById(id));
@@ -198,24 +258,56 @@ async function pick(form, { name, value }) {
   one("#said").textContent = one("#included").textContent;
 }
 
-on("submit", (event) => {
-  const { target: form, submitter } = event;
-  if (form.id !== "ballot" || !one("#picks")) return;
-  const isPick = submitter.name === "leave" || submitter.name === "keep";
-  if (!isPick && !unsaved) return;
-  event.preventDefault();
-  if (!isPick) {
-    // A vote waits for the choices made before it, and is dropped if one of them was lost.
-    const again = () => one("#unpicked").hidden && one(`#ballot [value="${submitter.value}"]`)?.click();
-    picking = picking.then(again);
-    return;
-  }
-  if (!unsaved++) one("#unpicked").hidden = true;
+function choose(form, button) {
+  const key = button.value === "matching" ? location.search : button.value;
+  const words = (button.getAttribute("aria-label") ?? button.textContent).replace(/^(.{80}).+/su, "$1…");
+  const saved = () => [doubts, lost].forEach((choices) => choices.delete(key));
+  const failed = () => {
+    losses++;
+    [doubts, lost].forEach((choices) => choices.set(key, words));
+  };
+  unsaved++;
+  doubts.set(key, words);
+  showLost();
   picking = picking
-    .then(() => pick(form, submitter))
-    .catch(() => (one("#unpicked").hidden = false))
-    .finally(() => unsaved--);
-});
+    .then(() => pick(form, button))
+    .then(saved, failed)
+    .finally(() => {
+      unsaved--;
+      showLost();
+    });
+}
+
+// A vote, a link or a search waits for the choices made before it, and is dropped if one of them is lost.
+function afterChoices(event, go) {
+  if (!unsaved || event.defaultPrevented) return;
+  event.preventDefault();
+  const before = losses;
+  const goOrWait = () => losses === before && (unsaved ? picking.then(goOrWait) : go());
+  picking.then(goOrWait);
+}
+
+if (one("[name=left_out]")) {
+  showLost();
+  on("submit", (event) => {
+    const { target: form, submitter } = event;
+    if (!submitter?.matches(".pick")) return afterChoices(event, () => form.requestSubmit(submitter));
+    event.preventDefault();
+    choose(form, submitter);
+  });
+  on("click", (event) => {
+    const link = event.target.closest("a[href]");
+    const opensElsewhere = event.ctrlKey || event.metaKey || event.shiftKey;
+    if (link && !isJump(link) && !opensElsewhere) afterChoices(event, () => location.assign(link.href));
+  });
+  addEventListener("beforeunload", (event) => unsaved && !isLeaving && event.preventDefault());
+  one("#dismiss").addEventListener("click", () => {
+    for (const key of lost.keys()) doubts.delete(key);
+    lost.clear();
+    showLost();
+    all(".guarded").forEach(guard);
+  });
+}
 
 // A page that comes back from the browser's cache would show choices that have since changed.
 addEventListener("pageshow", ({ persisted }) => persisted && one("#picks") && location.reload());

@@ -42,9 +42,9 @@ def _posted(visit: Visit, batch: Request, posted: QueryDict) -> HttpResponse:
             roster.mine = picks.posted() | (picks.kept() or set())
         if "leave" in posted or "keep" in posted:
             _pick(roster, posted)
-            longest = str(ballots.Validity.of(batch).longest)
+            first = cards.first_validity(batch)
             # A redirect would lose what has been typed beside the list.
-            if not posted.get("reason") and posted.get("valid_for", longest) == longest:
+            if not posted.get("reason") and posted.get("valid_for", first) == first:
                 return picks.keep(visits.go(visit.http, visit.http.get_full_path()), roster.mine)
         elif posted.get("action") != "edit" and (review := _vote(visit, batch, roster, posted)) is None:
             return visits.go(visit.http, visit.http.path)
@@ -78,10 +78,10 @@ def _vote(visit: Visit, batch: Request, roster: Roster, posted: QueryDict) -> Re
     """An approval of many writes is always seen in its final form first."""
     ballot = ballots.read(batch, posted)
     if ballot.decision is Decision.APPROVE:
-        ballot = replace(ballot, exclude=roster.excluded)
-        if posted.get("reviewed") != ballots.seal(ballot):
+        ballot, tally = replace(ballot, exclude=roster.excluded), seats.tally(batch)
+        if posted.get("reviewed") != ballots.seal(ballot) or cards.is_overtaken(visit, tally):
             deciding.review(visit.account, startup.catalog(), batch.id, ballot)
-            valid_for = cards.validity(batch, ballot, seats.tally(batch))
+            valid_for = cards.validity(batch, ballot, tally)
             return Review(valid_for, ballots.carried(posted), ballots.seal(ballot))
     deciding.vote(visit.account, startup.catalog(), batch.id, ballot, visit.presence)
     return None

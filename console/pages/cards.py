@@ -2,7 +2,8 @@
 
 from approvals import queries
 from approvals.actions.grants import Ballot
-from approvals.models import Request
+from approvals.models import Request, Vote
+from approvals.states import RequestState
 from console.pages import ballots, marking, seats, tones
 from console.pages.seats import Seat, Tally
 from console.pages.visits import Visit
@@ -21,6 +22,8 @@ def watched(visit: Visit, request: Request, tally: Tally) -> list[object]:
 def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str, object]:
     earlier, limit = queries.forerunner(request), ballots.Validity.of(request)
     above = ancestors(request.run)
+    # An approval that omits the field has set it to the longest.
+    has_set_validity = visit.typed("action") in ("approve", "edit")
     return {
         "card": request,
         "run": request.run,
@@ -39,11 +42,36 @@ def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str
         "is_own": request.run.was_begun_by(visit.account.pk),
         "may_revoke": visit.rights.may(Right.STEER, request.run.root_job_id),
         "validity": limit,
-        "valid_for": visit.typed("valid_for", str(limit.longest)),
+        "valid_for": visit.typed("valid_for", str(limit.longest) if has_set_validity else first_validity(request)),
+        "tally_seen": visit.typed("tally", tally.version),
+        "is_overtaken": is_overtaken(visit, tally),
         "reason": visit.typed("reason"),
         "tried_to_revoke": visit.typed("action") == "revoke",
         "is_fresh": visit.posted is None,
     }
+
+
+def is_overtaken(visit: Visit, tally: Tally) -> bool:
+    """Whether the approvals are no longer those that the posted form showed. A form sent twice overtakes nothing."""
+    is_repeat = any(vote.voter_id == visit.account.pk for vote in tally.counting)
+    return visit.typed("tally", tally.version) != tally.version and not is_repeat
+
+
+def last_approvals(request: Request) -> list[Vote]:
+    """Those of the nearest earlier request that had any, from which a pending request's form starts."""
+    earlier = request
+    while request.state == RequestState.PENDING and (previous := queries.forerunner(earlier)):
+        earlier = previous
+        if votes := seats.tally(earlier).counting:
+            return votes
+    return []
+
+
+def first_validity(request: Request) -> str:
+    """What the Valid for field begins with, in its whole units."""
+    limit = ballots.Validity.of(request)
+    shortened = [max(1, vote.valid_for // limit.seconds) for vote in last_approvals(request) if vote.valid_for]
+    return str(min([limit.longest, *shortened]))
 
 
 def validity(request: Request, ballot: Ballot, tally: Tally) -> float:

@@ -108,7 +108,7 @@ def request_page(visit: Visit, request_id: UUID) -> HttpResponse:
 
 
 def _act(visit: Visit, request: Request, posted: QueryDict) -> Review | None:
-    """Does what the form asks, unless it is a narrowing that has yet to be seen in its final form."""
+    """Does what the form asks, unless it is an approval that has yet to be seen in its final form."""
     if posted.get("action") == "revoke":
         deciding.revoke(visit.account, request.id, posted.get("reason", ""))
         return None
@@ -117,8 +117,9 @@ def _act(visit: Visit, request: Request, posted: QueryDict) -> Review | None:
     if ballot.decision is Decision.APPROVE and (agreed := _agreed(request, tally)):
         # The vote names what was shown, so it allows no more than that if an earlier one becomes void.
         ballot = replace(ballot, narrow=_within(request.proposal, agreed, ballot.narrow) or ballot.narrow)
-    needs_review = ballot.narrow or ballot.valid_for or "reviewed" in posted
-    if ballot.decision is Decision.APPROVE and needs_review and posted.get("reviewed") != ballots.seal(ballot):
+    needs_review = ballot.narrow or ballot.valid_for or "reviewed" in posted or "unscripted" in posted
+    is_unseen = needs_review and posted.get("reviewed") != ballots.seal(ballot)
+    if ballot.decision is Decision.APPROVE and (is_unseen or cards.is_overtaken(visit, tally)):
         return _review(visit, request, ballot, tally, posted)
     deciding.vote(visit.account, startup.catalog(), request.id, ballot, visit.presence)
     return None
@@ -142,13 +143,10 @@ def _agreed(request: Request, tally: Tally) -> Arguments:
 
 def _start(request: Request, tally: Tally) -> Arguments:
     """What the form begins with: no more than was allowed when this was last asked, where that still fits."""
-    proposal, start, earlier = request.proposal, _agreed(request, tally), request
-    while request.state == RequestState.PENDING and (previous := queries.forerunner(earlier)):
-        earlier = previous
-        if votes := seats.tally(earlier).counting:
-            for name, value in (pair for vote in votes for pair in codec.loads(vote.narrow).items()):
-                start = _within(proposal, start, {name: value}) or start
-            break
+    start = _agreed(request, tally)
+    for vote in cards.last_approvals(request):
+        for name, value in codec.loads(vote.narrow).items():
+            start = _within(request.proposal, start, {name: value}) or start
     return start
 
 

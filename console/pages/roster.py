@@ -13,11 +13,13 @@ from console.pages import comparing, marking, tones
 from console.pages.tones import Status
 from console.pages.visits import Visit
 from narrows import codec
+from narrows.codec import Json
 from narrows.problems import Invalid
 
 PAGE = 50
 MOST_GROUPS = 24
 _LONGEST_ROW = 4_000
+_LONGEST_TEXT = 500
 _INCLUDED, _LEFT_OUT = "included", "left_out"
 
 
@@ -58,8 +60,15 @@ class Row:
     @cached_property
     def is_long(self) -> bool:
         """A page of such rows would be too large to read, so each is read on its own page."""
-        shown = self.item.proposal.model_dump(mode="json", include={"arguments", "preview", "basis"})
-        return len(codec.dumps(shown)) > _LONGEST_ROW
+        return len(codec.dumps(self._shown)) > _LONGEST_ROW
+
+    @property
+    def is_clipped(self) -> bool:
+        return _longest_text(self._shown) > _LONGEST_TEXT
+
+    @cached_property
+    def _shown(self) -> Json:
+        return self.item.proposal.model_dump(mode="json", include={"arguments", "preview", "basis"})
 
     @property
     def changes(self) -> list[comparing.Row]:
@@ -188,3 +197,9 @@ class Roster:
 
 def _index(text: str, count: int) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 8 and int(text) < count else None
+
+
+def _longest_text(value: Json) -> int:
+    if isinstance(value, dict | list):
+        return max(map(_longest_text, value.values() if isinstance(value, dict) else value), default=0)
+    return len(value) if isinstance(value, str) else 0

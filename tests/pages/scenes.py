@@ -9,7 +9,7 @@ from pydantic_ai.models.function import FunctionModel
 from engine import scheduler
 from engine.actions import calling, freezing
 from engine.faults import Point
-from narrows import Budget, Cron, Preview, Refused, Signal, job, phase, remaining, spent, think, tool, toolset
+from narrows import Budget, Cron, Preview, Refused, Signal, batch, job, phase, remaining, spent, think, tool, toolset
 from runs.models import Run
 from tests.support.payments import Provider, refund_job, refund_tools
 from tests.support.scopes import reshaping_job
@@ -104,6 +104,21 @@ def drafting_job():
         return {"subject": "Your order", "body": f"It was sent on Monday.\n{MARKUP}"}
 
     return drafting
+
+
+def wordy_job(name):
+    """A batch in which one item has this name in its summary, its target and its group."""
+
+    @tool.write(target=lambda name: f"file/{name[:480]}", summary="Remove {name}", group=lambda name: name)
+    def remove(name: str) -> str:
+        """Remove a file."""
+        return "removed"
+
+    @job(tools=[remove])
+    def wordy():
+        batch([remove.prepare(name), remove.prepare("notes")])
+
+    return wordy
 
 
 def batches(world):

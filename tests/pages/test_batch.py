@@ -230,3 +230,9 @@ def test_an_item_that_went_stale_and_was_proposed_afresh_is_not_left_unresolved(
     shop.prices[SKUS[0]] = 105
     page = Page(world.browser(world.auditor).get(address(world.approve(world.approve(run)))))
     assert ("Approved1of 1 proposed" in page, "Unresolved0" in page) == (True, True)
+
+
+def test_items_that_are_asked_again_start_from_the_shorter_validity(world, shop, asked):
+    shop.prices[SKUS[1]] = 105
+    again = world.pending(world.approve(asked.run, valid_for=120))
+    assert Reviewer(world, again).page.values("valid_for") == ["2"]

@@ -10,10 +10,12 @@ from django.db import connections
 from playwright.sync_api import expect
 
 from approvals.measures import counting
+from approvals.models import Freeze
+from engine.actions import freezing
 from principals.roles import Role
 from tests.pages.crowds import grow_batch
 from tests.pages.reading import everything_stored
-from tests.pages.scenes import TAIL, address, every_page, hostile_request, note_job
+from tests.pages.scenes import TAIL, address, every_page, hostile_request, note_job, wordy_job
 from tests.support import chromium
 from tests.support.payments import refund_job
 from tests.support.scopes import PROPOSED, reshaping_job
@@ -22,7 +24,9 @@ from tests.support.world import PASSWORD
 
 APPROVE, CONFIRM = re.compile("^Approve"), re.compile("^Confirm")
 PHONE = {"width": 390, "height": 844}
+TOUCH = {"viewport": PHONE, "has_touch": True, "is_mobile": True}
 PATIENCE = 60_000
+STILL, FAST = 0, 1_000
 
 expect.set_options(timeout=PATIENCE)
 
@@ -41,7 +45,7 @@ def visit(browser, live_server, transactional_db, world):
     """Opens a path, signed in. A script error or a breach of the content security policy fails the test."""
     contexts, faults = [], []
 
-    def opened(path, account=None, **options):
+    def opened(path, account=None, speed=FAST, **options):
         contexts.append(context := browser.new_context(base_url=live_server.url, **options))
         context.set_default_timeout(PATIENCE)
         session = world.browser(account or world.operator).cookies["sessionid"].value
@@ -49,6 +53,9 @@ def visit(browser, live_server, transactional_db, world):
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+        page.devtools = context.new_cdp_session(page)
+        page.devtools.send("Animation.enable")
+        animate(page, speed)
         page.goto(path)
         return page
 
@@ -66,6 +73,37 @@ def ran():
 @pytest.fixture
 def asked(visit, world, ran):
     return world.pending(world.start(reshaping_job(ran)))
+
+
+def animate(page, speed):
+    """Sets the clock by which a guarded button waits, on this page and those that follow it."""
+    page.devtools.send("Animation.setPlaybackRate", {"playbackRate": speed})
+
+
+def outwait(guarded):
+    animate(guarded.page, FAST)
+    guarded.click(trial=True)
+    animate(guarded.page, STILL)
+
+
+def is_deaf(guarded):
+    """Whether a tap on it would land on nothing that acts."""
+    hit = """button => {
+        const box = button.getBoundingClientRect();
+        return !document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2).closest("a, button, label");
+    }"""
+    return guarded.evaluate(hit)
+
+
+def hold_posts(page):
+    held = []
+    page.route("**", lambda route: held.append(route) if route.request.method == "POST" else route.continue_())
+    return held
+
+
+def press_for_a_post(target):
+    with target.page.expect_request(lambda sent: sent.method == "POST"):
+        target.click()
 
 
 def button(page, name):
@@ -101,7 +139,7 @@ def test_a_narrowing_posts_only_what_changed_is_confirmed_and_is_followed_to_its
     with page.expect_request(lambda sent: sent.method == "POST") as posted:
         button(page, APPROVE).click()
     assert parse_qs(posted.value.post_data).keys() == {
-        *("csrfmiddlewaretoken", "action", "digest", "narrow.regions", "narrow.hosts")
+        *("csrfmiddlewaretoken", "action", "digest", "tally", "narrow.regions", "narrow.hosts")
     }
     button(page, "Back to editing").click()
     button(page, APPROVE).click()
@@ -256,14 +294,12 @@ def test_four_hundred_items_less_a_group_and_three_rows_take_eight_clicks(visit,
 
 
 def test_a_choice_that_was_not_saved_says_so_and_stops_the_vote_behind_it(visit, world):
-    batch, held = world.pending(world.start(catalog_job(Shop(2)))), []
-    page = visit(address(batch))
-    page.route("**", lambda route: held.append(route) if route.request.method == "POST" else route.continue_())
-    with page.expect_request(lambda sent: sent.method == "POST"):
-        button(page, "Leave out group odd").click()
+    page = visit(address(world.pending(world.start(catalog_job(Shop(2))))))
+    held = hold_posts(page)
+    press_for_a_post(button(page, "Leave out group odd"))
     button(page, APPROVE).click()
     held[0].abort()
-    expect(page.get_by_text("Your last choice was not saved")).to_be_visible()
+    expect(page.get_by_text("Not saved: Leave out group odd")).to_be_visible()
     expect(button(page, "Approve all 2 writes")).to_be_visible()
     assert len(held) == 1
 
@@ -375,9 +411,104 @@ def test_every_page_fits_a_phone_and_passes_axe_in_light_and_dark(visit, world):
 def test_deny_tapped_twice_with_no_comment_moves_no_button_and_decides_nothing(visit, world, psp):
     request = world.pending(world.start(refund_job(psp), payment_id="p1"))
     page = visit(address(request), viewport=PHONE)
-    (deny := page.get_by_role("button", name="Deny")).scroll_into_view_if_needed()
+    (deny := page.get_by_role("button", name="Deny")).click(trial=True)
     place = deny.bounding_box()
     for _ in range(2):
         page.mouse.click(place["x"] + 5, place["y"] + 5)
         expect(page.get_by_label("Comment")).to_have_attribute("aria-invalid", "true")
     assert (deny.bounding_box(), world.state(request)) == (place, "pending")
+
+
+@pytest.mark.parametrize("scripts", [True, False])
+def test_approve_ignores_a_tap_just_after_it_appears_or_is_jumped_to(visit, world, asked, scripts):
+    page = visit(address(asked), speed=STILL, java_script_enabled=scripts, reduced_motion="reduce", **TOUCH)
+    approve = button(page, APPROVE)
+    approve.evaluate("button => button.scrollIntoView({block: 'center'})")
+    assert [is_deaf(each) for each in (approve, button(page, "Deny"))] == [True, True]
+    for _ in range(1 + scripts):
+        outwait(approve)
+        page.get_by_role("link", name="Go to your decision").tap()
+        approve.evaluate("button => button.scrollIntoView({block: 'center'})")
+        assert is_deaf(approve)
+
+
+def test_a_refresh_guards_approve_again_only_if_it_has_moved(visit, world, psp):
+    request = world.pending(world.start(refund_job(psp)))
+    page = visit(address(request), speed=STILL, viewport={"width": 1440, "height": 1400})
+    outwait(approve := button(page, APPROVE))
+    page.mouse.move(0, 0)
+    world.start(note_job([]))
+    expect(page.get_by_role("link", name="Inbox 2")).to_be_visible()
+    assert not is_deaf(approve)
+    freezing.freeze(world.second, world.catalog, "Incident.", job="noting")
+    expect(page.get_by_text("Writes are frozen")).to_be_visible()
+    assert is_deaf(approve)
+
+
+def test_another_approval_moves_no_button_of_a_form_in_use_and_must_be_seen_before_a_grant(visit, world, psp):
+    world.rules("refund_order", {"name": "Two for refunds", "approvals": 2})
+    request = world.pending(world.start(refund_job(psp)))
+    page = visit(address(request))
+    page.get_by_label("Comment").fill("This is the wrong customer.")
+    place = button(page, "Deny").bounding_box()
+    world.vote(request, by=world.second)
+    expect(page.get_by_text("This page has changed")).to_be_visible()
+    assert button(page, "Deny").bounding_box() == place
+    button(page, APPROVE).click()
+    expect(page.get_by_text("It now has 1 of 2, and yours would grant it")).to_be_visible()
+    assert world.state(request) == "pending"
+
+
+def test_a_freeze_is_lifted_by_a_guarded_confirmation_that_names_it(visit, world, psp):
+    world.deploy(refund_job(psp))
+    freezing.freeze(world.operator, world.catalog, "Upgrade.", job="refund_order")
+    page = visit("/freezes/", speed=STILL, **TOUCH)
+    button(page, "Lift…").tap()
+    lift = button(page.get_by_role("dialog", name="Lift operator's freeze of refund_order?"), "Lift the freeze")
+    assert is_deaf(lift)
+    freezing.freeze(world.second, world.catalog, "Incident.")
+    expect(page.get_by_text("This page has changed")).to_be_visible()
+    outwait(lift)
+    lift.tap()
+    expect(page.get_by_text("The freeze was lifted")).to_be_visible()
+    assert Freeze.objects.get(lifted_at=None).reason == "Incident."
+
+
+@pytest.mark.parametrize(("role", "name"), [("link", "even"), ("button", "Search")])
+def test_a_link_or_a_search_waits_for_the_choices_on_their_way(visit, world, role, name):
+    page = visit(address(world.pending(world.start(catalog_job(Shop(4))))))
+    held = hold_posts(page)
+    press_for_a_post(page.locator("#pick-0"))
+    page.locator("#pick-1").click()
+    assert not page.evaluate("dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+    page.get_by_role(role, name=name, exact=True).click()
+    with page.expect_navigation():
+        with page.expect_request(lambda sent: sent.method == "POST"):
+            held[0].continue_()
+        page.unroute("**")
+    expect(button(page, "Approve 2 of 4 writes")).to_be_visible()
+
+
+def test_a_lost_choice_is_named_through_later_choices_and_the_review_until_it_is_made_again(visit, world):
+    page = visit(address(world.pending(world.start(catalog_job(Shop(4))))))
+    page.route(lambda url: True, lambda route: route.abort() if route.request.method == "POST" else route.continue_())
+    button(page, "Leave out group odd").click()
+    expect(warning := page.get_by_text("Not saved: Leave out group odd")).to_be_visible()
+    page.unroute_all()
+    page.locator("#pick-0").click()
+    button(page, "Approve 3 of 4 writes").click()
+    expect(button(page, "Confirm 3 of 4 writes")).to_be_visible()
+    expect(warning).to_be_visible()
+    button(page, "Back to editing").click()
+    page.wait_for_load_state()
+    button(page, "Leave out group odd").click()
+    expect(button(page, "Approve 1 of 4 writes")).to_be_visible()
+    expect(warning).to_be_hidden()
+
+
+def test_a_huge_name_is_clipped_in_a_batchs_list_and_whole_on_its_items_page(visit, world):
+    page = visit(address(world.pending(world.start(wordy_job(name := f"{'long name ' * 150}{TAIL}")))), viewport=PHONE)
+    assert max(page.locator(each).bounding_box()["height"] for each in ("#item-0", "#groups")) < 400
+    page.get_by_text("Long text is clipped here").get_by_role("link", name="Read it whole").click()
+    expect(page.get_by_role("region", name="What will run").get_by_text(name, exact=True)).to_be_visible()
+    expect(page.get_by_role("term").get_by_text("Group")).to_be_visible()

@@ -10,6 +10,7 @@ from tests.pages.reading import Page
 from tests.pages.scenes import address
 from tests.support.payments import refund_job
 from tests.support.scopes import reshaping_job
+from tests.support.shop import Shop, catalog_job
 
 
 @pytest.fixture
@@ -124,3 +125,19 @@ def test_a_grant_by_a_standing_rule_never_reads_as_a_persons_approval(world, psp
         page = opened(world, world.auditor, path)
         assert ("Granted by rule" in page, "Small refunds" in page, "Approved" in page) == (True, True, False)
     assert "Granted by rule: Small refunds" in opened(world, world.auditor, address(run))
+
+
+@pytest.mark.parametrize("kind", ["reshaping", "reprice"])
+def test_a_confirmation_is_shown_again_if_another_approval_came_meanwhile(world, kind):
+    world.rules(kind, {"approvals": 2})
+    asked = world.pending(world.start(reshaping_job([]) if kind == "reshaping" else catalog_job(Shop(2))))
+    client = world.browser(world.operator)
+
+    def approve(page):
+        return Page(client.post(address(asked), page.hidden_fields() | {"action": "approve"}))
+
+    review = approve(opened(world, world.operator, address(asked)))
+    world.vote(asked, by=world.second)
+    again = approve(review)
+    assert ["The approvals changed" in page for page in (review, again)] == [False, True]
+    assert (world.state(asked), approve(again).status, world.state(asked)) == ("pending", 303, "granted")

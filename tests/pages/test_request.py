@@ -3,6 +3,7 @@ import re
 import pytest
 
 from approvals.proposal import DryRun
+from audit.queries import events
 from console.pages import comparing
 from engine.actions import starting
 from engine.faults import Point
@@ -274,3 +275,27 @@ def test_a_refusal_that_failed_for_want_of_a_comment_is_recorded_once_it_has_one
     form = Page(client.post(address(request), {"digest": request.digest, "action": refusal})).hidden_fields()
     client.post(address(request), form | {"action": refusal, "reason": "No.", "valid_for": "1"})
     assert world.state(request) == state
+
+
+def test_without_javascript_even_the_whole_proposal_is_reviewed_before_it_is_granted(world, asked):
+    client = world.browser(world.operator)
+    review = Page(client.post(address(asked), read(world, asked).hidden_fields() | {"action": "approve"}))
+    assert ("Check the final call" in review, world.state(asked)) == (True, "pending")
+    confirmation = review.hidden_fields() | {"action": "approve"}
+    assert [client.post(address(asked), confirmation).status_code for _ in range(2)] == [303, 303]
+    assert world.state(asked) == "granted"
+
+
+@pytest.mark.parametrize(("seconds", "minutes"), [(120, "2"), (150, "2"), (30, "1")])
+def test_a_re_ask_starts_from_the_shorter_validity(world, psp, asked, seconds, minutes):
+    psp.status = "disputed"
+    again = world.pending(world.approve(asked.run, valid_for=seconds))
+    assert read(world, again).values("valid_for") == [minutes]
+
+
+def test_a_vote_that_only_restates_the_proposal_is_not_called_narrower(world, asked):
+    world.vote(asked, narrow={"cents": 1000})
+    number = events(asked.run_id).get(kind="vote.cast").number
+    for path in (address(asked.run), f"{address(asked.run)}events/{number}/"):
+        page = Page(world.browser(world.operator).get(path))
+        assert ("Approved" in page, "narrower" in page) == (True, False)

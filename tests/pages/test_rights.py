@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 from django.test import Client
 
@@ -8,6 +11,7 @@ from tests.pages.scenes import address, conversation_job, every_page, unknown_ou
 from tests.support.payments import refund_job
 
 LISTS = ("inbox", "runs", "jobs", "freezes", "audit")
+TEMPLATES = Path(__file__).parents[2] / "templates"
 
 
 def test_nobody_sees_a_page_without_signing_in(world):
@@ -34,6 +38,14 @@ def test_no_get_changes_anything_whatever_its_query_says(world):
             assert client.get(path, {"action": action, "choice": "stop", "reason": "x"}).status_code == 200
     assert client.get("/accounts/logout/").status_code == 405
     assert everything_stored() == before
+
+
+def test_every_button_that_grants_accepts_confirms_or_lifts_is_guarded_against_a_second_tap():
+    """Read from the templates, since some are shown only after a post."""
+    acts = re.compile(r'<button[^>]* value="(approve|accept|confirm|lift|resume|grant|unlock|enable)"')
+    found = [each for path in TEMPLATES.rglob("*.html") for each in acts.finditer(path.read_text())]
+    assert {each[1] for each in found} >= {"approve", "accept", "confirm", "lift"}
+    assert [each[0] for each in found if "guarded" not in each[0]] == []
 
 
 def test_only_the_right_role_can_post_each_form(world, psp):

@@ -98,7 +98,7 @@ def test_a_destructive_call_takes_a_fresh_sign_in_which_no_token_has(world, psp,
 
     def approve():
         answer = browser.get(address(request))
-        for _ in range(1 + batched):
+        for _ in range(2):
             answer = browser.post(address(request), Page(answer).hidden_fields() | {"action": "approve"})
         return answer
 
