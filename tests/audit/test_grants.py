@@ -57,7 +57,7 @@ def test_each_way_to_exceed_a_grant_is_named(world, psp):
         "operator did not approve": edited(story, "vote.cast", digest="another"),
         "too few people": edited(story, "call.claimed", approvers=["second", "second"]),
         "other arguments than were granted": edited(story, "call.claimed", arguments=more),
-        "more than second approved": edited(
+        "more than operator approved": edited(
             edited(story, "call.claimed", arguments=more), "request.granted", arguments=more
         ),
         "wider than the request": edited(story, "vote.cast", narrow={"cents": 5000}),

@@ -117,7 +117,7 @@ def test_a_once_name_outlasts_a_changed_default(world):
         def pay(charge: Charge) -> None:
             paid.append(charge.currency)
 
-        return job(tools=[pay], name="make")(lambda: pay(Charge(invoice="i1", currency="usd")) and None)
+        return job(tools=[pay], name="make")(lambda: pay(Charge(invoice="i1", currency="usd")))
 
     for default in ("usd", "eur"):
         world.deploy(made := version(default))
@@ -158,7 +158,7 @@ def test_a_rule_that_forbids_a_target_sees_a_field_at_its_default(world):
     def drop(table: Table) -> None:
         dropped.append(table.database)
 
-    made = job(tools=[drop], name="make")(lambda: drop(Table(name="orders", database="prod")) and None)
+    made = job(tools=[drop], name="make")(lambda: drop(Table(name="orders", database="prod")))
     world.deploy(made)
     world.rules("make", {"target": "*prod*", "forbid": True})
     run = approve(world, world.start(made))
@@ -180,7 +180,7 @@ def test_a_replay_that_makes_another_member_of_a_union_goes_to_the_owner(world):
     act = acting([])
 
     def version(action):
-        return job(tools=[act], name="make")(lambda: (act(action), sleep(60)) and None)
+        return job(tools=[act], name="make")(lambda: [act(action), sleep(60)])
 
     run = world.approve(world.start(version(Suspend(user="ann"))))
     world.deploy(version(Restore(user="ann")))
@@ -243,7 +243,7 @@ def test_a_key_does_not_depend_on_the_day_of_the_replay(world):
         drawn.append(uuid4())
         return drawn[-1]
 
-    run = world.start(job(name="make")(lambda: (ticket(Period(day=date(2030, 1, 1))), sleep(60)) and None))
+    run = world.start(job(name="make")(lambda: [ticket(Period(day=date(2030, 1, 1))), sleep(60)]))
     today[0] = date(2030, 1, 2)
     world.skip(61)
     world.settle()
