@@ -1,6 +1,5 @@
 """A stint from start to end: finish the open writes, replay the job, verify it, and park when it must wait."""
 
-import logging
 import traceback
 
 from approvals.actions import escalations
@@ -25,8 +24,6 @@ from runs.actions.leases import Stop
 from runs.changes import Change
 from runs.models import Batch, Call
 from runs.states import IN_FLIGHT, CallState, ReadBack, RunState, Wait
-
-log = logging.getLogger(__name__)
 
 MOST_LOST_LEASES = 3
 
