@@ -58,7 +58,7 @@ def pairs(value: Json) -> list[tuple[str, Json]]:
 
 @register.filter
 def who(actor: str) -> str:
-    """The name in an actor such as `person:ada`. Workers act for Narrows itself."""
+    """The name in an actor such as `person:operator`. Workers act for Narrows itself."""
     kind, _, named = actor.partition(":")
     return named if kind in ("person", "agent") else "Narrows"
 

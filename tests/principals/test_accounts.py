@@ -103,7 +103,7 @@ def test_the_jobs_of_a_role_are_recorded_as_a_list_or_as_null_for_all():
 
 @pytest.mark.parametrize("change", [actions.grant, actions.withdraw])
 def test_only_the_provider_changes_the_roles_of_an_account_that_signs_in_there(change):
-    account = actions.add_account(ACTOR, "ada", [Role.OPERATOR])
+    account = actions.add_account(ACTOR, "hired", [Role.OPERATOR])
     sso.link(ACTOR, account, sso.Provider(issuer="https://sso.example.com", client_id="narrows", groups=[]), "u1")
     with pytest.raises(Conflict, match="come from the company's provider"):
         change(ACTOR, account, [Role.OPERATOR], groups=["finance"])

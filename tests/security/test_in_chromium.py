@@ -82,7 +82,7 @@ def test_a_passkey_signs_in_and_confirms_a_destructive_approval(page, world, psp
 
 
 def test_single_sign_on(page, company):
-    company.hire("u9", "ada", "sre")
+    company.hire("u9", "hired", "sre")
     page.goto("/runs/")
     page.get_by_role("link", name="Sign in with Example Corp").click()
     page.locator("[name=login]").fill("u9")

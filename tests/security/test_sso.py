@@ -46,18 +46,18 @@ def rights(name):
 
 
 def test_roles_follow_the_providers_groups_at_each_sign_in(world, company):
-    company.hire("u1", "ada", "payments", "canteen", email="ada@example.com")
+    company.hire("u1", "hired", "payments", "canteen", email="hired@example.com")
     assert sign_in("u1")[1].url == "/runs/"
-    assert rights("ada") == ([], {"refund_order": ["operator", "owner"]}, ["finance"])
-    standing = queries.named("ada").standing
+    assert rights("hired") == ([], {"refund_order": ["operator", "owner"]}, ["finance"])
+    standing = queries.named("hired").standing
     sign_in("u1")
-    assert (queries.named("ada").standing, queries.named("ada").email) == (standing, "ada@example.com")
+    assert (queries.named("hired").standing, queries.named("hired").email) == (standing, "hired@example.com")
 
     company.hire("u1", "renamed", "sre")
     sign_in("u1")
-    assert rights("ada") == (["operator"], {}, [])
-    company.hire("u1", "ada")
-    assert (sign_in("u1")[1].status_code, rights("ada")) == (403, ([], {}, []))
+    assert rights("hired") == (["operator"], {}, [])
+    company.hire("u1", "hired")
+    assert (sign_in("u1")[1].status_code, rights("hired")) == (403, ([], {}, []))
 
 
 def test_a_name_at_the_provider_never_takes_over_an_account(world, company):
@@ -84,7 +84,7 @@ def test_nobody_gets_in_who_is_unmapped_disabled_or_brings_anothers_answer(world
 def test_a_sign_in_is_as_fresh_as_the_provider_says_and_confirming_makes_it_ask_again(world, psp, company):
     request, remembered = world.pending(world.start(refund_job(psp, destructive=True))), CookieJar()
     approval = {"action": "approve", "digest": request.digest}
-    company.hire("u4", "grace", "sre")
+    company.hire("u4", "oncall", "sre")
     sign_in("u4", browser=remembered)
     world.skip(3_600)
     # The provider still knows this browser, and asks nothing: if it did, the sign-in would be cancelled.
