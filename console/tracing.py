@@ -14,7 +14,7 @@ from engine.observing.spans import in_hand
 
 
 class _OneTraceATree(RandomIdGenerator):
-    """On whichever worker, and however many days apart, its turns are taken."""
+    """On whichever worker, and however many days apart, its stints run."""
 
     def generate_trace_id(self) -> int:
         # Not the id itself: samplers read bits that are the same in every UUID.

@@ -83,5 +83,5 @@ def inbox(visit: Visit) -> HttpResponse:
 
 
 def _subject(request: Request) -> Call | Proposal:
-    """Whatever has its target and its class."""
+    """Whatever has its target and its kind."""
     return request.call or Proposal.parse(vars(request)["batch_text"])
