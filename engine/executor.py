@@ -28,7 +28,7 @@ from runs.states import IN_FLIGHT, CallState, ReadBack, RunState, Wait
 MOST_LOST_LEASES = 3
 
 
-def take_turn(stint: Stint, most_lost_leases: int = MOST_LOST_LEASES) -> None:
+def see_through(stint: Stint, most_lost_leases: int = MOST_LOST_LEASES) -> None:
     """Returns once the lease is given up. Raises Interrupted, or a database error, if it could not be."""
     replay = None
     while True:

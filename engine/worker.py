@@ -146,7 +146,7 @@ class Worker:
         self._stints.add(stint)
         try:
             with pooling.stint(), spans.stint(InHand(stint.run.id, stint.run.root_id, stint.run.job_id)) as work:
-                executor.take_turn(stint, most_losses)
+                executor.see_through(stint, most_losses)
                 work.ends(stint.run.state, well=stint.run.state != RunState.FAILED)
         except LeaseLost:
             log.warning("Run %s has passed to another worker.", stint.run.id, extra={"run": stint.run.id})

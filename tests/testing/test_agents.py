@@ -82,3 +82,12 @@ def test_a_drill_disturbs_each_write_of_agents_that_run_side_by_side(guide):
     report = drill(set_up)
     assert len(report.scenarios) == 37
     assert {"refund #1: crash after_effect", "refund #2: crash after_effect"} <= set(report.needed_owner)
+
+
+def test_a_jobs_own_model_is_asked_only_once_the_test_says_so(harness, llm):
+    model = llm.model("From the model.")
+    asking = job(name="asking")(lambda: think(str, "Answer.", models=[model]))
+    harness.script("From the script.")
+    assert (harness.start(asking).result, llm.requests) == ("From the script.", [])
+    harness.use_real_models()
+    assert harness.start(asking).result == "From the model."
