@@ -109,6 +109,8 @@ class Vote(models.Model):
     digest = models.CharField(max_length=64)
     decision = models.CharField(max_length=16)
     narrow = models.TextField()
+    narrow_as_sent = models.TextField(default="{}")
+    """Without what earlier votes had narrowed. It tells the same vote again from another."""
     narrowed = models.BooleanField(default=False)
     """False if `narrow` only restates what was proposed. It outlasts an erasure."""
     valid_for = models.PositiveIntegerField(null=True)

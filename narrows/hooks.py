@@ -8,7 +8,9 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from string import Formatter
 from typing import Any
 
-from narrows import codec, definitions, fingerprints
+from pydantic import BaseModel
+
+from narrows import codec, definitions, fingerprints, keys
 
 
 class Hook:
@@ -54,6 +56,9 @@ class _NameFormatter(_PlainFormatter):
             return format(least, "f" if abs(least.adjusted()) < 100 else "")
         if isinstance(value, datetime) and value.tzinfo:
             return value.astimezone(UTC)
+        if isinstance(value, BaseModel):
+            fields = keys.fields_of(value)
+            return self.reshape(fields["root"]) if value.__pydantic_root_model__ else fields
         return value
 
 

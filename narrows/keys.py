@@ -3,6 +3,8 @@
 import dataclasses
 import re
 from collections.abc import Mapping, MappingView
+from contextlib import suppress
+from typing import get_origin
 
 from pydantic import BaseModel
 
@@ -13,7 +15,7 @@ OPAQUE = "<unstorable>"
 """Stands for what does not show in a key, such as a client."""
 
 _NAMED_OPAQUE = re.compile(r'"<unstorable \w+>"')
-_EMPTY = (list, dict, set, tuple, frozenset)
+_CONTAINERS = (list, dict, set, tuple, frozenset)
 
 
 def text(value: object) -> str:
@@ -25,48 +27,56 @@ def digest(value: object) -> str:
     return codec.digest(text(value))
 
 
+def fields_of(model: BaseModel) -> dict[str, object]:
+    """As it holds them: a serializer may spell equal values in two ways, so only an opaque field goes through one."""
+    declared = [name for name, field in type(model).model_fields.items() if not field.exclude]
+    held = {name: vars(model).get(name) for name in declared} | (model.model_extra or {})
+    if opaque := {name for name, value in held.items() if _is_opaque(value)}:
+        with suppress(ValueError, TypeError):
+            dumped = model.model_dump(include=opaque, round_trip=True, by_alias=False, warnings=False)
+            held |= {"root": dumped} if model.__pydantic_root_model__ else dumped
+    return held
+
+
 def _as_chosen(value: object) -> object:
     """Without its defaults. Its class is named, since a default may be all that tells two classes apart."""
     if isinstance(value, Applied):
         return {"applied": value.key}  # An import marks its approvers.
     if isinstance(value, MappingView | range):
         return list(value)  # type: ignore[arg-type]
+    if (chosen := _chosen_fields(value)) is None:
+        return value
+    return {type(value).__name__.partition("[")[0]: chosen}  # A generic model's name goes on with a repr.
+
+
+def _chosen_fields(value: object) -> dict[str, object] | None:
     if isinstance(value, BaseModel):
-        return {type(value).__name__: _of_model(value)}
+        return {name: each for name, each in fields_of(value).items() if _was_chosen(value, name)}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {field: getattr(value, field.name) for field in dataclasses.fields(value)}
-        chosen = {f.name: each for f, each in fields.items() if not _is_default(each, f.default, f.default_factory)}
-        return {type(value).__name__: chosen}
-    return value
+        return {f.name: each for f, each in fields.items() if not _is_default(each, f.default, f.default_factory)}
+    return None
 
 
-def _of_model(model: BaseModel) -> object:
-    """Its own serializers say what each field is, but they would flatten the models and dataclasses inside it."""
-    dumped = model.model_dump(round_trip=True, by_alias=False, warnings=False)
-    if model.__pydantic_root_model__:
-        return root if _has_fields(root := vars(model)["root"]) else dumped
-    if not isinstance(dumped, dict):
-        return dumped
-    chosen = {}
-    for name, plain in dumped.items():
-        field, value = type(model).model_fields.get(name), vars(model).get(name)
-        # One that was left unset may since have been filled in place.
-        is_unset = name not in model.model_fields_set and not (isinstance(value, _EMPTY) or _has_fields(value))
-        if not (
-            field and not field.is_required() and (is_unset or _is_default(value, field.default, field.default_factory))
-        ):
-            chosen[name] = value if _has_fields(value) else plain
-    return chosen
-
-
-def _has_fields(value: object) -> bool:
-    if isinstance(value, Mapping | list | tuple):
-        return any(map(_has_fields, value.values() if isinstance(value, Mapping) else value))
-    return isinstance(value, BaseModel) or dataclasses.is_dataclass(value)
+def _was_chosen(model: BaseModel, name: str) -> bool:
+    if (field := type(model).model_fields.get(name)) is None or field.is_required():
+        return True
+    value = vars(model).get(name)
+    may_have_been_filled = isinstance(value, (*_CONTAINERS, BaseModel)) or dataclasses.is_dataclass(value)
+    is_set = name in model.model_fields_set or may_have_been_filled
+    return is_set and not _is_default(value, field.default, field.default_factory)
 
 
 def _is_default(value: object, default: object, factory: object) -> bool:
     """No factory is called, since it may give another value tomorrow."""
-    if factory in _EMPTY:
-        return isinstance(value, _EMPTY) and not value
+    if (get_origin(factory) or factory) is type(value):
+        return not value if isinstance(value, _CONTAINERS) else _chosen_fields(value) == {}
     return type(value) is type(default) and OPAQUE not in (said := text(value)) and said == text(default)
+
+
+def _is_opaque(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_is_opaque, [*value, *value.values()]))
+    if isinstance(value, _CONTAINERS):
+        return any(map(_is_opaque, value))
+    return not isinstance(value, BaseModel | str) and OPAQUE in text(value)

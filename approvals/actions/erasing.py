@@ -17,7 +17,7 @@ def erase(change: Change) -> None:
             request.text = _emptied(Proposal.parse(request.text)).text()
         Request.objects.bulk_update(some, ["text"])
     requests.update(summary=MARK, reason="", group="")
-    Vote.objects.filter(request__run=change.run.id).update(narrow="{}", reason="")
+    Vote.objects.filter(request__run=change.run.id).update(narrow="{}", narrow_as_sent="{}", reason="")
     Grant.objects.filter(request__run=change.run.id).update(arguments="{}", summary=MARK, preview="")
     change.run.escalations.update(summary=MARK, text=Findings().text(), reason="")
 

@@ -57,7 +57,13 @@ class FinalCall:
 
 
 def cast(
-    change: Change, request: Request, voter: Account, rights: Rights, ballot: Ballot, presence: Presence | None
+    change: Change,
+    request: Request,
+    voter: Account,
+    rights: Rights,
+    ballot: Ballot,
+    presence: Presence | None,
+    narrow: Arguments,
 ) -> Vote:
     """One refusal ends the request. An approval only counts toward its quorum."""
     self_approved = change.run.was_begun_by(voter.pk)
@@ -68,8 +74,9 @@ def cast(
         standing=standing,
         digest=ballot.digest,
         decision=ballot.decision,
-        narrow=codec.canonical(ballot.narrow),
-        narrowed=bool(ballot.narrow) and _narrows(request.proposal, ballot.narrow),
+        narrow=codec.canonical(narrow),
+        narrow_as_sent=codec.canonical(ballot.narrow),
+        narrowed=bool(narrow) and _narrows(request.proposal, narrow),
         valid_for=ballot.valid_for,
         reason=ballot.reason,
         self_approved=self_approved,
@@ -84,7 +91,7 @@ def cast(
         request.id,
         digest=ballot.digest,
         decision=ballot.decision,
-        narrow=ballot.narrow,
+        narrow=narrow,
         exclude=sorted(map(str, ballot.exclude)),
         valid_for=ballot.valid_for,
         reason=ballot.reason,

@@ -162,6 +162,7 @@ class Migration(migrations.Migration):
                 ("digest", models.CharField(max_length=64)),
                 ("decision", models.CharField(max_length=16)),
                 ("narrow", models.TextField()),
+                ("narrow_as_sent", models.TextField(default="{}")),
                 ("narrowed", models.BooleanField(default=False)),
                 ("valid_for", models.PositiveIntegerField(null=True)),
                 ("reason", models.TextField(blank=True)),

@@ -1,6 +1,5 @@
 """Votes and revokes."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 from uuid import UUID
@@ -19,6 +18,7 @@ from engine.actions import final_calls, inputs
 from engine.catalog import Catalog
 from engine.nudging import nudge
 from narrows import codec, scope
+from narrows.codec import Arguments
 from narrows.problems import Conflict, Forbidden, Invalid
 from principals.models import Account
 from principals.presence import Presence, require_fresh
@@ -58,7 +58,7 @@ def vote(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot, p
             is_as_read = change.run.events == request.run.events  # Every vote and every move adds an event.
             request, rights = _admit(account, request_id, request if is_as_read else None)
             cast = cast if is_as_read and not cast else votes_on(request.id)
-            if (own := _own_vote(account, cast)) and _is_repeat(own, ballot, request, cast):
+            if (own := _own_vote(account, cast)) and _is_repeat(own, ballot):
                 return None
             nudge(request.run_id)
             rules = policy.in_force(*request.run.path)
@@ -77,11 +77,8 @@ def vote(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot, p
             if not approves or (final and (_earlier(request) if cast else []) == earlier):
                 if final and not request.is_batch:
                     _hold_to_rules(change, account, request, rules, final)
-                    if any(codec.loads(each.narrow) for each in earlier):
-                        # It was given for this call, so it allows no more if an earlier vote becomes void.
-                        narrowed = scope.changed(request.proposal.arguments, final.arguments)
-                        ballot = replace(ballot, narrow={name: final.arguments[name] for name in narrowed})
-                given = grants.cast(change, request, account, rights, ballot, presence)
+                allowed = _allowed(request, ballot, final, earlier)
+                given = grants.cast(change, request, account, rights, ballot, presence, allowed)
                 return _count(change, request, final, _earlier(request) if cast else [given])
     raise _closed(request, ballot, change.now)
 
@@ -121,6 +118,13 @@ def _hold_to_rules(change: Change, account: Account, request: Request, rules: Po
     if request.is_overdue(change.now):
         raise Invalid("forbidden_by_rule", "It cannot be narrowed to that: a rule's time to decide on it has passed.")
     _require_seat(account, request, None)
+
+
+def _allowed(request: Request, ballot: Ballot, final: FinalCall | None, earlier: list[Vote]) -> Arguments:
+    """An approval is given for the call as earlier ones left it, and allows no more if one of them becomes void."""
+    if final is None or not any(codec.loads(each.narrow) for each in earlier):
+        return ballot.narrow
+    return {name: final.arguments[name] for name in scope.changed(request.proposal.arguments, final.arguments)}
 
 
 def _count(change: Change, request: Request, final: FinalCall | None, votes: list[Vote]) -> None:
@@ -168,20 +172,10 @@ def _checked(ballot: Ballot, request: Request) -> Ballot:
     return replace(ballot, reason=inputs.reason(ballot.reason, required=not approves))
 
 
-def _is_repeat(own: Vote, ballot: Ballot, request: Request, cast: list[Vote]) -> bool:
+def _is_repeat(own: Vote, ballot: Ballot) -> bool:
     excluded = frozenset(own.exclusions.values_list("item", flat=True))
-    if Ballot(own.digest, Decision(own.decision), {}, own.valid_for, own.reason, excluded) != replace(
-        ballot, narrow={}
-    ):
-        return False
-    # A vote is stored with what those before it had narrowed.
-    choices = [*(codec.loads(each.narrow) for each in cast if each.id < own.id), ballot.narrow]
-    with suppress(scope.NotNarrower):
-        asked = request.proposal.arguments
-        final = scope.intersect(asked, request.proposal.scopes, choices)
-        if own.narrow == codec.canonical({name: final[name] for name in scope.changed(asked, final)}):
-            return True
-    return own.narrow == codec.canonical(ballot.narrow)
+    cast = Ballot(own.digest, Decision(own.decision), {}, own.valid_for, own.reason, excluded)
+    return cast == replace(ballot, narrow={}) and own.narrow_as_sent == codec.canonical(ballot.narrow)
 
 
 def _is_open(request: Request, ballot: Ballot, now: datetime) -> bool:

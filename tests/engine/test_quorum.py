@@ -1,6 +1,7 @@
 """Several approvers: the grant is what they all allow, and one person fills one seat."""
 
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
 
@@ -8,6 +9,7 @@ from approvals.actions.grants import Ballot
 from approvals.states import Decision
 from engine.actions import deciding
 from engine.faults import Point
+from narrows import Superset, job, tool
 from narrows.problems import Conflict, Forbidden, Invalid
 from principals import actions as accounts
 from principals.roles import Role
@@ -185,3 +187,26 @@ def test_a_quorum_that_is_lost_while_a_request_waits_goes_to_the_owner(world, ps
     accounts.set_active(ACTOR, world.second, False)
     world.approve(run)
     assert world.state(run) == "escalated"
+
+
+def test_the_same_vote_again_beside_a_void_one_does_nothing(world, psp):
+    third = world.account("third", Role.OPERATOR)
+    world.account("fourth", Role.OPERATOR)
+    world.rules("refund_order", {"approvals": 2})
+    request = world.vote(world.start(refund_job(psp)), narrow={"cents": 100})
+    accounts.grant("command:test", world.operator, [], groups=["on-call"])
+    world.vote(request, by=world.second, narrow={"cents": 500})
+    assert world.vote(request, by=third).state == "granted"
+    assert world.vote(request, by=third).votes.count() == 3
+
+
+def test_the_same_vote_again_on_a_set_of_exclusions_does_nothing(world):
+    @tool.write(target="fleet")
+    def drain(spare: Annotated[set[str], Superset()]) -> None: ...
+
+    made = job(tools=[drain], name="make")(lambda: drain({"m"}))
+    world.deploy(made)
+    world.rules("make", {"approvals": 2})
+    request = world.vote(world.start(made), narrow={"spare": ["m", "a"]})
+    assert world.vote(request, by=world.second).state == "granted"
+    assert world.vote(request, by=world.second).votes.count() == 2

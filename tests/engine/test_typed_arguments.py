@@ -310,3 +310,29 @@ def test_a_name_that_would_hide_its_value_is_refused(world):
     def remove(document: Id) -> None: ...
 
     assert "Oid cannot be part of a name" in one_write(world, remove, Oid("aaa"))(0).reason
+
+
+def test_a_read_with_a_custom_id_and_a_fresh_default_is_replayed(world):
+    class Query(BaseModel):
+        trace: UUID = Field(default_factory=uuid4)
+
+    owed, paid = [100], []
+
+    @tool.read
+    def owing(account: Id, query: Query) -> int:
+        return owed[0]
+
+    @tool.write(target="bank")
+    def pay(cents: int) -> None:
+        paid.append(cents)
+        owed[0] -= cents
+
+    @job(tools=[owing, pay])
+    def make():
+        pay(owing(Oid("a"), Query()))
+        sleep(60)
+
+    run = world.approve(world.start(make))
+    world.skip(61)
+    world.settle()
+    assert (world.state(run), paid) == ("unverified", [100])

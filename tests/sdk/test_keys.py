@@ -1,10 +1,11 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
+from typing import Annotated, Generic, TypeVar
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, Field, RootModel
+from pydantic import BaseModel, Field, RootModel, create_model, field_serializer
 
 from narrows import Applied, keys, tool
 
@@ -45,7 +46,7 @@ def tagged():
         (Order(sku="a", count=2), '{"Order":{"count":2,"sku":"a"}}'),
         (tagged(), '{"Order":{"sku":"a","tags":["gift"]}}'),
         (Parcel([applied("someone")], fragile=0), '{"Parcel":{"content":[{"applied":"k"}],"fragile":0}}'),
-        (Orders([Order(sku="a")]), '{"Orders":[{"Order":{"sku":"a"}}]}'),
+        (Orders([Order(sku="a")]), '{"Orders":{"root":[{"Order":{"sku":"a"}}]}}'),
         ([{"b": 1, "a": 2}.keys(), range(2), {2, 1}], '[["b","a"],[0,1],[1,2]]'),
         ([object(), iter([1])], '["<unstorable>","<unstorable>"]'),
     ],
@@ -64,3 +65,49 @@ def test_equal_values_make_one_once_name_however_they_are_spelt():
         given = {"at": at, "amounts": [amount], "order": {"sku": "a", "trace": str(UUID(int=0)), **more}}
         names.add(charge.terms.names(charge.parameters.decode(charge.parameters.normalise(given)))[1])
     assert names == {f'charge:2030-01-01T12:00:00Z:1.5:{{"count":1,"sku":"a","tags":[],"trace":"{UUID(int=0)}"}}'}
+
+
+class Sku(BaseModel, frozen=True):
+    code: str
+
+
+class Basket(BaseModel):
+    at: datetime
+    skus: frozenset[Sku]
+    roles: set[str]
+
+    @field_serializer("at", "roles")
+    def _as_it_comes(self, value):
+        return value.isoformat() if isinstance(value, datetime) else sorted(value, reverse=True)
+
+
+def test_a_models_serializers_decide_neither_its_key_nor_its_name():
+    @tool.write(target="{basket}")
+    def buy(basket: Basket) -> None: ...
+
+    basket = Basket(at="2030-01-01T13:00:00+01:00", skus={Sku(code="x")}, roles={"a", "b"})
+    assert '"roles":["a","b"],"skus":[{"Sku":{"code":"x"}}]' in keys.text(basket)
+    assert (
+        buy.terms.names({"basket": basket})[0]
+        == '{"at":"2030-01-01T12:00:00Z","roles":["a","b"],"skus":[{"code":"x"}]}'
+    )
+
+
+def test_a_generic_models_key_outlasts_a_changed_constraint():
+    T = TypeVar("T")
+
+    class Page(BaseModel, Generic[T]):
+        items: list[T]
+
+    one, two = (Page[Annotated[str, Field(description=said)]](items=["a"]) for said in ("A SKU", "A SKU."))
+    assert keys.text(one) == keys.text(two)
+
+
+class Options(BaseModel):
+    notify: bool = True
+
+
+@pytest.mark.parametrize("factory", [Options, list[str], uuid4])
+def test_a_new_field_with_a_factory_changes_no_key(factory):
+    later = create_model("Order", sku=(str, ...), more=(object, Field(default_factory=factory)))
+    assert keys.text(later(sku="a")) == keys.text(Order(sku="a"))
