@@ -48,7 +48,7 @@ class Setting:
 
 def run_read(tool: ReadTool[Any, Any], values: Mapping[str, object], setting: Setting, attempt: int) -> Outcome:
     def read() -> Json:
-        result = codec.storable(settle(tool._body(**values), call.cancellation))
+        result = codec.storable_as(tool.result, settle(tool._body(**values), call.cancellation))
         limits.enforce("result_bytes", codec.size(result), f"The result of {tool.name}")
         return result
 
@@ -68,7 +68,7 @@ def run_write(
     on_late: Callable[[Outcome], None],
 ) -> Outcome:
     def write() -> Json:
-        return as_receipt(redactor.data(codec.storable(settle(tool._body(**values)))))
+        return as_receipt(redactor.data(codec.storable_as(tool.result, settle(tool._body(**values)))))
 
     return run(write, setting, call, seconds, on_late)
 

@@ -176,7 +176,7 @@ def _call(job: AnyJob, replay: Replay, values: dict[str, object]) -> tuple[BaseE
         raise
     except BaseException as error:
         return error, None
-    return None, bodies.as_receipt(result)
+    return None, bodies.as_receipt(codec.storable_as(job.result, result))
 
 
 def _trace(error: BaseException) -> Json:

@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from approvals.proposal import DryRun
 from audit import clock
@@ -72,7 +75,7 @@ class Hooks:
 
     def lookup(self, arguments: Arguments) -> Json:
         """The receipt, or None if the target does not have the key."""
-        return self._run("lookup", arguments, _found)
+        return self._run("lookup", arguments, partial(_found, self._tool.result))
 
     def read_back(self, arguments: Arguments, receipt: Json) -> Json:
         restored = codec.restore(self._tool.result, receipt)
@@ -125,8 +128,8 @@ def _bounded(value: object) -> Json:
     return stored
 
 
-def _found(value: object) -> Json:
+def _found(declared: TypeAdapter[Any], value: object) -> Json:
     # False or [] most likely means "not there", and taking it for a receipt would lose the write.
     if value is not None and not value:
         raise ValueError(f"It returned {value!r}. Return the receipt, or None if there is none.")
-    return bodies.as_receipt(value)
+    return bodies.as_receipt(codec.storable_as(declared, value))

@@ -72,7 +72,8 @@ class Live:
         return list(self._receipts.get(tool.name, ()))
 
     def step(self, invocation: Invocation) -> Any:
-        return codec.restore(invocation.result, codec.storable(bodies.settle(invocation.perform())))
+        result = bodies.settle(invocation.perform())
+        return codec.restore(invocation.result, codec.storable_as(invocation.result, result))
 
     def now(self) -> datetime:
         return clock.local()

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from narrows import codec
+from narrows import codec, structure
 from narrows.codec import Json
 from narrows.parameters import explain
 
@@ -50,9 +50,9 @@ def _filled(decoded: object, data: Json) -> Json:
         fresh = [
             name for name in declared if name in unset and declared[name].default_factory and not declared[name].exclude
         ]
-    elif dataclasses.is_dataclass(decoded):
-        fields = [field for field in dataclasses.fields(decoded) if field.init]
-        parts = {field.name: getattr(decoded, field.name) for field in fields}
+    elif structure.is_dataclass(decoded):
+        parts = structure.fields(decoded)
+        fields = [field for field in dataclasses.fields(decoded) if field.init and field.name in parts]
         fresh = [field.name for field in fields if field.default_factory is not dataclasses.MISSING]
     else:
         parts, fresh = decoded if isinstance(decoded, dict) else {}, []

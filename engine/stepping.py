@@ -103,7 +103,7 @@ def wait(stint: Stint, step: Step, signal: Signal[Any], timeout: float | None) -
 
 
 def _result(step: Step, invocation: Invocation, result: object) -> dict[str, Any]:
-    stored = codec.storable(result)
+    stored = codec.storable_as(invocation.result, result)
     try:
         limits.enforce("result_bytes", codec.size(stored), f"The result of {step.name}")
     except limits.LimitExceeded as error:

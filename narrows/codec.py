@@ -1,13 +1,13 @@
 """How values become stored text: totally for results and errors, exactly for arguments."""
 
 import base64
-import dataclasses
 import hashlib
 import json
 import math
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import partial
 from typing import Any, TypeAlias
@@ -15,13 +15,14 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, JsonValue, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from narrows import concealing, limits
+from narrows import concealing, limits, structure
 
 Json: TypeAlias = JsonValue
 Arguments: TypeAlias = dict[str, Json]
 Reshape: TypeAlias = Callable[[object], object]
 
 ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
+UNSTORABLE = "<unstorable "
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Past this, CPython and pydantic refuse to convert between an integer and its digits.
@@ -29,6 +30,7 @@ _LONGEST_INTEGER_BITS = 14_000
 # Leaves room, under the JSON parser's own limit of 200, for the record that wraps a result.
 _DEEPEST_RESULT = 100
 _EXCERPT_CHARACTERS = 4_000
+_AS_JSON: dict[str, Any] = {"mode": "json", "round_trip": True, "by_alias": False, "warnings": False}
 _PLAIN = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 _SORTED = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=True)
 
@@ -115,6 +117,17 @@ def storable(value: object, reshape: Reshape | None = None) -> Json:
     return _storable(value, (), reshape)
 
 
+def storable_as(declared: TypeAdapter[Any], value: object) -> Json:
+    """A result. Its declared type may know how to write what would get a substitute, such as a database's id."""
+    stored = storable(value)
+    if declared is not ANYTHING and (lost := dumps(stored).count(UNSTORABLE)):
+        with suppress(Exception):
+            if not structure.has_iterator(value):
+                written = storable(declared.dump_python(value, fallback=storable, **_AS_JSON))
+                return written if dumps(written).count(UNSTORABLE) < lost else stored
+    return stored
+
+
 def _storable(value: object, within: tuple[int, ...], reshape: Reshape | None) -> Json:
     if id(value) in within:
         return "<circular reference>"
@@ -125,7 +138,7 @@ def _storable(value: object, within: tuple[int, ...], reshape: Reshape | None) -
         return _convert(reshape(value) if reshape else value, inner)
     except Exception:
         # No repr: it may hold a secret, or an address that differs on every replay.
-        return f"<unstorable {type(value).__name__}>"
+        return f"{UNSTORABLE}{type(value).__name__}>"
 
 
 def _convert(value: object, inner: Callable[[object], Json]) -> Json:
@@ -152,8 +165,8 @@ def _convert(value: object, inner: Callable[[object], Json]) -> Json:
             return inner(value.model_dump(round_trip=True, by_alias=False, warnings=False))
         case Iterator():
             raise TypeError("It may never end.")
-    if dataclasses.is_dataclass(value):
-        return {f.name: inner(getattr(value, f.name)) for f in dataclasses.fields(value)}
+    if structure.is_dataclass(value):
+        return {name: inner(each) for name, each in structure.fields(value).items()}
     return inner(to_jsonable_python(value))
 
 
@@ -184,11 +197,17 @@ def restore(adapter: TypeAdapter[Any], data: Json) -> Any:
 def exact(adapter: TypeAdapter[Any], value: object) -> Json:
     """The value as JSON data with its sets sorted. Raises ValueError where that would lose something."""
     _check_nesting(value)
-    data = adapter.dump_python(value, mode="json", round_trip=True, by_alias=False, warnings=False)
+    data = adapter.dump_python(value, **_AS_JSON)
     settled = _settle(value, data, 1)
     dumps(settled).encode()
     concealing.require_none(settled)
     return settled
+
+
+def of_fields(model: BaseModel, names: set[str]) -> Json:
+    """Those fields as the model writes them in JSON, with their sets sorted."""
+    include = None if model.__pydantic_root_model__ else names  # It would choose among the root's own items.
+    return _settle(model, model.model_dump(include=include, fallback=storable, **_AS_JSON), 1)
 
 
 def _check_nesting(value: object, depth: int = 1) -> None:

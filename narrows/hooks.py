@@ -46,7 +46,7 @@ class _NameFormatter(_PlainFormatter):
 
     def format_field(self, value: Any, format_spec: str) -> str:
         text = super().format_field(self.reshape(value) if isinstance(value, datetime) else value, format_spec)
-        if "<unstorable " in text and not isinstance(value, str):
+        if codec.UNSTORABLE in text and not isinstance(value, str):
             raise ValueError(f"{type(value).__name__} cannot be part of a name. Write {{it!s}}, or name its id.")
         return text
 

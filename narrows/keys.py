@@ -1,5 +1,6 @@
 """What a replay knows arguments by. Waiting runs hold digests of this, so it can never change."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Mapping, MappingView
@@ -8,8 +9,9 @@ from typing import get_origin
 
 from pydantic import BaseModel
 
-from narrows import codec
+from narrows import codec, structure
 from narrows.calls import Applied
+from narrows.codec import Json
 
 OPAQUE = "<unstorable>"
 """Stands for what does not show in a key, such as a client."""
@@ -31,11 +33,36 @@ def fields_of(model: BaseModel) -> dict[str, object]:
     """As it holds them: a serializer may spell equal values in two ways, so only an opaque field goes through one."""
     declared = [name for name, field in type(model).model_fields.items() if not field.exclude]
     held = {name: vars(model).get(name) for name in declared} | (model.model_extra or {})
-    if opaque := {name for name, value in held.items() if _is_opaque(value)}:
+    opaque = {name for name, value in held.items() if _is_opaque(value) and not structure.has_iterator(value)}
+    if opaque:
         with suppress(ValueError, TypeError):
-            dumped = model.model_dump(include=opaque, round_trip=True, by_alias=False, warnings=False)
-            held |= {"root": dumped} if model.__pydantic_root_model__ else dumped
+            dumped = codec.of_fields(model, opaque)
+            by_field = dumped if isinstance(dumped, dict) and not model.__pydantic_root_model__ else {}
+            held |= {name: revealed(held[name], by_field.get(name, dumped)) for name in opaque}
     return held
+
+
+def revealed(value: object, data: Json) -> object:
+    """The value, with only its opaque parts taken from its JSON form, which has defaults and no classes."""
+    if not _is_opaque(value):
+        return value
+    if isinstance(value, list | tuple) and isinstance(data, list) and len(value) == len(data):
+        return list(map(revealed, value, data))
+    if isinstance(value, Mapping) and isinstance(data, dict):
+        if value.keys() <= data.keys():
+            return {name: revealed(each, data[name]) for name, each in value.items()}
+        if len(value) == len(data):
+            return dict(zip(data, map(revealed, value.values(), data.values()), strict=True))
+    if (
+        structure.is_dataclass(value)
+        and isinstance(data, dict)
+        and (fields := structure.fields(value)).keys() <= data.keys()
+    ):
+        value = copy.copy(value)
+        for name, each in fields.items():
+            object.__setattr__(value, name, revealed(each, data[name]))
+        return value
+    return data
 
 
 def _as_chosen(value: object) -> object:
@@ -52,9 +79,9 @@ def _as_chosen(value: object) -> object:
 def _chosen_fields(value: object) -> dict[str, object] | None:
     if isinstance(value, BaseModel):
         return {name: each for name, each in fields_of(value).items() if _was_chosen(value, name)}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        fields = {field: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {f.name: each for f, each in fields.items() if not _is_default(each, f.default, f.default_factory)}
+    if structure.is_dataclass(value):
+        defaults = {field.name: (field.default, field.default_factory) for field in dataclasses.fields(value)}
+        return {name: each for name, each in structure.fields(value).items() if not _is_default(each, *defaults[name])}
     return None
 
 
@@ -75,8 +102,7 @@ def _is_default(value: object, default: object, factory: object) -> bool:
 
 
 def _is_opaque(value: object) -> bool:
-    if isinstance(value, Mapping):
-        return any(map(_is_opaque, [*value, *value.values()]))
-    if isinstance(value, _CONTAINERS):
-        return any(map(_is_opaque, value))
-    return not isinstance(value, BaseModel | str) and OPAQUE in text(value)
+    """A model is not, since it sees to its own fields."""
+    if isinstance(value, BaseModel | str):
+        return False
+    return OPAQUE in text(value) if (parts := structure.parts(value)) is None else any(map(_is_opaque, parts))

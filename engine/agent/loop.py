@@ -122,7 +122,7 @@ class Loop:
             )
         except Exception as error:  # The type's validators are the author's, and may raise anything.
             raise ValueError(explain(error)) from None
-        return codec.storable(value)
+        return codec.storable_as(self._task.output, value)
 
     def _add(self, entry: Entry) -> None:
         with self._stint.changing() as change:

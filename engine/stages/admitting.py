@@ -31,8 +31,9 @@ def given_digest(prepared: Prepared[Any] | PreparedJob[Any]) -> str:
         parameters = (prepared.tool if isinstance(prepared, Prepared) else prepared.job).parameters
         with suppress(InvalidArguments):
             arguments = parameters.normalise(prepared.given, stored=prepared.as_data)
-            opaque = [name for name, value in prepared.given.items() if keys.OPAQUE in keys.text(value)]
-            return keys.digest({**prepared.given, **{name: arguments[name] for name in opaque}})
+            shown = {name: keys.revealed(value, arguments[name]) for name, value in prepared.given.items()}
+            opaque = [name for name, value in shown.items() if keys.OPAQUE in keys.text(value)]
+            return keys.digest(shown | {name: arguments[name] for name in opaque})
     return codec.digest(given)
 
 

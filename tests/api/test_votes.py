@@ -5,6 +5,8 @@ from django.db import transaction
 from hypothesis import given, settings
 
 from narrows import codec
+from principals import actions as accounts
+from principals.roles import Role
 from tests.support.payments import refund_job
 from tests.support.scopes import any_choices, is_no_wider, reshaping_job
 
@@ -140,3 +142,14 @@ def test_an_owner_resolves_an_escalation_by_one_of_its_choices(world, psp):
     assert (resolved["state"], resolved["resolved_by"], resolved["choices"]) == ("resolved", "owner", [])
     world.settle()
     assert world.state(run) == "verified"
+
+
+def test_a_vote_with_its_previews_arguments_allows_no_more_once_an_earlier_vote_is_void(world, psp):
+    third = world.account("third", Role.OPERATOR)
+    world.rules("refund_order", {"approvals": 2})
+    request, client = world.vote(run := world.start(refund_job(psp)), narrow={"cents": 100}), world.api(world.second)
+    shown = vote(client, request, route="preview").json()["arguments"]
+    accounts.grant("command:test", world.operator, [], groups=["on-call"])
+    assert vote(client, request, narrow={"cents": shown["cents"]}).json()["state"] == "pending"
+    world.approve(run, by=third)
+    assert psp.refunded("p1") == 100

@@ -1,16 +1,18 @@
 """Keys, joins and names for arguments that are models, unions or custom types: different ones are never confused."""
 
+import itertools
 from datetime import date, datetime
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field
 
-from narrows import batch, job, phase, sleep, step, tool, toolset
+from narrows import batch, codec, job, phase, sleep, step, tool, toolset
 from tests.engine.test_records import asked
 from tests.engine.test_twins import mcp, warnings
+from tests.support.ids import Id, JsonId, Oid
 from tests.support.payments import refund_tools
 
 
@@ -25,21 +27,6 @@ class Restore(BaseModel):
 
 
 Action = Annotated[Suspend | Restore, Field(discriminator="kind")]
-
-
-class Oid:
-    """Like bson.ObjectId."""
-
-    def __init__(self, text):
-        self.text = text
-
-
-Id = Annotated[
-    Oid,
-    PlainValidator(lambda v: v if isinstance(v, Oid) else Oid(v)),
-    PlainSerializer(lambda v: v.text, return_type=str),
-    WithJsonSchema({"type": "string"}),
-]
 
 
 def acting(done, **options):
@@ -336,3 +323,68 @@ def test_a_read_with_a_custom_id_and_a_fresh_default_is_replayed(world):
     world.skip(61)
     world.settle()
     assert (world.state(run), paid) == ("unverified", [100])
+
+
+@pytest.mark.parametrize("as_model", [True, False])
+def test_a_write_with_a_custom_id_beside_a_fresh_default_is_replayed(world, as_model):
+    class Payment(BaseModel):
+        account: JsonId
+        trace: UUID = Field(default_factory=uuid4)
+
+    paid = []
+
+    @tool.write(target="bank")
+    def pay(payment: Payment) -> None:
+        paid.append(payment.account.text)
+
+    @job(tools=[pay])
+    def make():
+        pay((Payment if as_model else dict)(account=Oid("a")))
+        sleep(60)
+
+    run = world.approve(world.start(make))
+    world.skip(61)
+    world.settle()
+    assert (world.state(run), paid) == ("unverified", ["a"])
+
+
+@pytest.mark.parametrize("kind", [Id, JsonId])
+def test_a_custom_id_survives_as_the_result_of_a_read_a_step_a_write_a_lookup_and_a_child(world, kind):
+    class Document(BaseModel):
+        id: kind
+
+    @tool.read
+    def find() -> Document:
+        return Document(id="read")
+
+    @step
+    def pick() -> list[kind]:
+        return [Oid("step")]
+
+    @tool.write(target="store")
+    def insert(answers: bool) -> kind:
+        if not answers:
+            raise TimeoutError
+        return Oid("write")
+
+    insert.lookup(lambda: Oid("lookup"))
+
+    @job()
+    def child() -> kind:
+        return Oid("child")
+
+    @job(tools=[find, insert, child])
+    def make() -> list[str]:
+        return [each.text for each in (find().id, *pick(), insert(True).receipt, insert(False).receipt, child())]
+
+    run = world.approve(world.approve(world.start(make)))
+    assert codec.loads(run.result) == ["read", "step", "write", "lookup", "child"]
+
+
+def test_a_result_that_never_ends_is_not_read_for_its_ids(world):
+    @step
+    def stream() -> tuple[Id, Any]:
+        return Oid("a"), itertools.count()
+
+    run = world.start(job(name="make")(lambda: stream()[1]))
+    assert codec.loads(run.result) == "<unstorable count>"

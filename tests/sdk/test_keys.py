@@ -1,13 +1,17 @@
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Generic, TypeVar
 from uuid import UUID, uuid4
 
+import pydantic
 import pytest
-from pydantic import BaseModel, Field, RootModel, create_model, field_serializer
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel, ConfigDict, Field, RootModel, create_model, field_serializer, model_serializer
 
-from narrows import Applied, keys, tool
+from narrows import Applied, codec, keys, tool
+from tests.support.ids import Id, JsonId, Oid
 
 
 class Order(BaseModel):
@@ -62,8 +66,8 @@ def test_equal_values_make_one_once_name_however_they_are_spelt():
     spellings = [("2030-01-01T12:00:00Z", "1.50", {}), ("2030-01-01T13:00:00+01:00", "1.5", {"count": 1})]
     names = set()
     for at, amount, more in spellings:
-        given = {"at": at, "amounts": [amount], "order": {"sku": "a", "trace": str(UUID(int=0)), **more}}
-        names.add(charge.terms.names(charge.parameters.decode(charge.parameters.normalise(given)))[1])
+        sent = {"at": at, "amounts": [amount], "order": {"sku": "a", "trace": str(UUID(int=0)), **more}}
+        names.add(charge.terms.names(charge.parameters.decode(charge.parameters.normalise(sent)))[1])
     assert names == {f'charge:2030-01-01T12:00:00Z:1.5:{{"count":1,"sku":"a","tags":[],"trace":"{UUID(int=0)}"}}'}
 
 
@@ -111,3 +115,89 @@ class Options(BaseModel):
 def test_a_new_field_with_a_factory_changes_no_key(factory):
     later = create_model("Order", sku=(str, ...), more=(object, Field(default_factory=factory)))
     assert keys.text(later(sku="a")) == keys.text(Order(sku="a"))
+
+
+class Line(BaseModel):
+    count: int
+    trace: UUID = Field(default_factory=uuid4)
+
+
+class Ids(RootModel[list[Id]]): ...
+
+
+class Path(BaseModel):
+    id: Id
+
+    @model_serializer
+    def _as_text(self):
+        return f"document/{self.id.text}"
+
+
+def holding(kind):
+    config = ConfigDict(arbitrary_types_allowed=True)
+    made = create_model("Holder", held=(kind, ...), client=(Oid, ...), __config__=config)
+    return lambda held: made(held=held, client=Oid("no serializer"))
+
+
+# Each is a type, and how an id is given for it.
+LEAVES = [
+    (Id, lambda id: id),
+    (JsonId, lambda id: id),
+    (Path, lambda id: {"id": id}),
+    (set[Id], lambda id: {id, *"uvwxyz"}),
+    (dict[JsonId, Line], lambda id: {id: {"count": 1}, "z": {"count": 2}}),
+]
+WRAPPERS = [
+    (lambda kind: list[kind], lambda inner: [inner, inner]),
+    (lambda kind: kind | None, lambda inner: inner),
+    (lambda kind: tuple[kind, Line], lambda inner: (inner, {"count": 1})),
+    (lambda kind: dict[str, kind], lambda inner: {"x": inner}),
+    (lambda kind: RootModel[kind], lambda inner: inner),
+    (lambda kind: create_model("Inner", __base__=Line, held=(kind, ...)), lambda inner: {"held": inner, "count": 1}),
+    (
+        lambda kind: make_dataclass("Entry", [("held", kind), ("line", Line)], frozen=True, slots=True),
+        lambda inner: {"held": inner, "line": {"count": 1}},
+    ),
+]
+
+
+@settings(max_examples=150)
+@given(st.sampled_from(LEAVES), st.lists(st.sampled_from(WRAPPERS), max_size=4))
+def test_a_custom_id_shows_in_a_key_wherever_a_model_holds_it_and_fresh_defaults_do_not(leaf, wrappers):
+    kind, values = leaf[0], list(map(leaf[1], "aab"))
+    for wrap_type, wrap in wrappers:
+        kind, values = wrap_type(kind), list(map(wrap, values))
+    first, again, other = map(keys.text, map(holding(kind), values))
+    assert first == again != other
+
+
+def test_a_root_of_custom_ids_is_named_by_them():
+    @tool.write(target="store", once="remove:{ids}")
+    def remove(ids: Ids) -> None: ...
+
+    assert remove.terms.names({"ids": Ids(["a", "b"])})[1] == "remove:a, b"
+
+
+def test_making_a_key_uses_up_no_iterator():
+    value = holding(list[object])([Oid("a"), rows := iter([1, 2])])
+    keys.text(value)
+    assert list(rows) == [1, 2]
+
+
+@pytest.mark.parametrize("declare", [dataclass, pydantic.dataclasses.dataclass])
+def test_a_dataclasses_excluded_field_is_in_no_name_key_or_result(declare):
+    @declare
+    class Login:
+        host: str
+        cookie: Annotated[str, Field(exclude=True)] = "secret"
+        token: str = Field(default_factory=lambda: "secret", exclude=True)
+
+    class Place(BaseModel):
+        login: Login
+
+    @tool.write(target="{place}", once="{place.login}")
+    def move(place: Place) -> None: ...
+
+    place = Place(login={"host": "h", "cookie": "a secret"})
+    assert move.terms.names({"place": place}) == ('{"login":{"host":"h"}}', '{"host":"h"}')
+    assert "secret" not in keys.text(place) + codec.dumps(codec.storable(place.login))
