@@ -90,7 +90,7 @@ def test_single_sign_on(page, company):
     press(page, "Sign-in")
     press(page, "Continue")
     expect(page.get_by_role("heading", name="Runs", exact=True)).to_be_visible()
-    expect(page.locator(".account-name")).to_have_text("adaoperator")
+    expect(page.locator(".account-name")).to_have_text("hiredoperator")
 
 
 def test_the_pages_for_admins_and_auditors_are_accessible_and_fit_a_phone(page, world):
