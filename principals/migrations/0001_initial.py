@@ -76,6 +76,18 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        django.db.models.functions.text.Lower("username"), name="names_differ_in_more_than_case"
+                    ),
+                    models.UniqueConstraint(
+                        condition=models.Q(("sso_subject", ""), _negated=True),
+                        fields=("sso_subject",),
+                        name="one_account_a_subject",
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Deputyship",
@@ -96,6 +108,13 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    models.CheckConstraint(
+                        condition=models.Q(("starts_at__lt", models.F("ends_at"))), name="a_period_has_length"
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="GlobalRole",
@@ -111,6 +130,9 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("account", "role"), name="a_role_is_held_once")],
+            },
         ),
         migrations.CreateModel(
             name="Passkey",
@@ -146,29 +168,5 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-        ),
-        migrations.AddConstraint(
-            model_name="account",
-            constraint=models.UniqueConstraint(
-                django.db.models.functions.text.Lower("username"), name="names_differ_in_more_than_case"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="account",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("sso_subject", ""), _negated=True),
-                fields=("sso_subject",),
-                name="one_account_a_subject",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="deputyship",
-            constraint=models.CheckConstraint(
-                condition=models.Q(("starts_at__lt", models.F("ends_at"))), name="a_period_has_length"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="globalrole",
-            constraint=models.UniqueConstraint(fields=("account", "role"), name="a_role_is_held_once"),
         ),
     ]

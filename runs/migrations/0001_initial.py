@@ -17,34 +17,6 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
-            name="Attempt",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("number", models.PositiveSmallIntegerField()),
-                ("state", models.CharField(max_length=16)),
-                ("request_id", models.UUIDField(null=True)),
-                ("arguments", models.TextField()),
-                ("approvers", models.TextField()),
-                ("comment", models.TextField(blank=True)),
-                ("idempotent", models.BooleanField()),
-                ("reads_back", models.BooleanField()),
-                ("worker", models.CharField(max_length=100)),
-                ("started_at", models.DateTimeField()),
-                ("deadline", models.DateTimeField()),
-                ("ended_at", models.DateTimeField(null=True)),
-                ("detail", models.TextField(blank=True)),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Batch",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("first", models.PositiveIntegerField()),
-                ("size", models.PositiveIntegerField()),
-                ("grounds", models.TextField()),
-            ],
-        ),
-        migrations.CreateModel(
             name="Job",
             fields=[
                 ("name", models.CharField(max_length=100, primary_key=True, serialize=False)),
@@ -72,64 +44,6 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name="Call",
-            fields=[
-                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
-                ("position", models.PositiveIntegerField()),
-                ("carried_key", models.CharField(blank=True, max_length=36)),
-                ("unconfirmed", models.BooleanField(default=False)),
-                ("phase", models.TextField(blank=True)),
-                ("tool", models.CharField(max_length=100)),
-                ("kind", models.CharField(max_length=16)),
-                ("state", models.CharField(default=runs.states.CallState["WAITING"], max_length=16)),
-                ("target", models.TextField(blank=True, db_index=True)),
-                ("once", models.TextField(blank=True)),
-                ("given_digest", models.CharField(max_length=64)),
-                ("arguments", models.TextField()),
-                ("grounds", models.TextField(blank=True)),
-                ("created_at", models.DateTimeField()),
-                ("expiries", models.PositiveSmallIntegerField(default=0)),
-                ("reasks", models.PositiveSmallIntegerField(default=0)),
-                ("tries", models.PositiveSmallIntegerField(default=0)),
-                ("retry_at", models.DateTimeField(null=True)),
-                ("ruled_out", models.BooleanField(default=False)),
-                ("error", models.CharField(blank=True, max_length=32)),
-                ("reason", models.TextField(blank=True)),
-                ("receipt", models.TextField(blank=True)),
-                ("receipt_from", models.CharField(blank=True, max_length=8)),
-                ("read_back", models.CharField(blank=True, max_length=16)),
-                ("observed", models.TextField(blank=True)),
-                ("settled_at", models.DateTimeField(null=True)),
-                (
-                    "applied_attempt",
-                    models.ForeignKey(
-                        db_index=False,
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="+",
-                        to="runs.attempt",
-                    ),
-                ),
-                (
-                    "batch",
-                    models.ForeignKey(
-                        db_index=False,
-                        null=True,
-                        on_delete=django.db.models.deletion.PROTECT,
-                        related_name="calls",
-                        to="runs.batch",
-                    ),
-                ),
-            ],
-        ),
-        migrations.AddField(
-            model_name="attempt",
-            name="call",
-            field=models.ForeignKey(
-                db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name="attempts", to="runs.call"
-            ),
-        ),
-        migrations.CreateModel(
             name="Schedule",
             fields=[
                 (
@@ -145,17 +59,15 @@ class Migration(migrations.Migration):
                 ("terms", models.TextField(blank=True)),
                 ("next_at", models.DateTimeField(null=True)),
                 ("reason", models.TextField(blank=True)),
-            ],
-        ),
-        migrations.CreateModel(
-            name="Once",
-            fields=[
-                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("digest", models.CharField(max_length=64)),
-                ("is_first", models.BooleanField()),
                 (
-                    "call",
-                    models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="+", to="runs.call"),
+                    "paused_by",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
+                    ),
                 ),
             ],
         ),
@@ -254,6 +166,99 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="run_due"),
+                    models.Index(
+                        condition=models.Q(("due_at__isnull", False)),
+                        fields=["root_job", "due_at"],
+                        name="run_due_by_job",
+                    ),
+                    models.Index(condition=models.Q(("has_grant", True)), fields=["due_at"], name="run_granted"),
+                    models.Index(
+                        condition=models.Q(("needs_since__isnull", False)), fields=["needs"], name="run_needs"
+                    ),
+                    models.Index(fields=["created_at", "id"], name="run_newest"),
+                    models.Index(
+                        condition=models.Q(("finished_at__isnull", False)), fields=["finished_at"], name="run_ended"
+                    ),
+                    models.Index(condition=models.Q(("finished_at", None)), fields=["root_job"], name="run_open"),
+                    models.Index(
+                        condition=models.Q(("depth", 0), ("erased_at", None), ("finished_at__isnull", False)),
+                        fields=["finished_at"],
+                        name="run_kept",
+                    ),
+                    models.Index(
+                        condition=models.Q(("acceptor__gt", ""), ("finished_at", None)),
+                        fields=["returned_at"],
+                        name="run_to_accept",
+                    ),
+                    models.Index(
+                        condition=models.Q(("erased_at__isnull", False)), fields=["erased_at"], name="run_erased"
+                    ),
+                    models.Index(fields=["job", "created_at"], name="run_by_job"),
+                    models.Index(fields=["root_job", "created_at"], name="run_by_root_job"),
+                    models.Index(fields=["state", "created_at"], name="run_by_state"),
+                    models.Index(fields=["started_by", "created_at"], name="run_by_starter"),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("finished_at__isnull", True), models.Q(("join_key", ""), _negated=True)),
+                        fields=("job", "join_key"),
+                        name="one_open_run_a_join_key",
+                    ),
+                    models.UniqueConstraint(fields=("parent", "position"), name="children_have_one_order"),
+                    models.UniqueConstraint(
+                        condition=models.Q(("origin", ""), _negated=True),
+                        fields=("origin",),
+                        name="a_continuation_is_one_run",
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(
+                            models.Q(
+                                ("finished_at__isnull", False),
+                                (
+                                    "state__in",
+                                    ["accepted", "cancelled", "declined", "failed", "unverified", "verified"],
+                                ),
+                            ),
+                            models.Q(
+                                models.Q(
+                                    (
+                                        "state__in",
+                                        ["accepted", "cancelled", "declined", "failed", "unverified", "verified"],
+                                    ),
+                                    _negated=True,
+                                ),
+                                ("finished_at__isnull", True),
+                            ),
+                            _connector="OR",
+                        ),
+                        name="a_final_run_has_an_end",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Batch",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("first", models.PositiveIntegerField()),
+                ("size", models.PositiveIntegerField()),
+                ("grounds", models.TextField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="batches",
+                        to="runs.run",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("run", "first"), name="batches_have_one_order")],
+            },
         ),
         migrations.CreateModel(
             name="OutsideCall",
@@ -289,6 +294,20 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("is_taken", False)), fields=["run", "number"], name="outside_call_untaken"
+                    ),
+                    models.Index(fields=["account", "body_digest", "created_at"], name="outside_call_alike"),
+                    models.Index(fields=["account", "given_digest", "created_at"], name="outside_call_as_sent"),
+                    models.Index(fields=["created_at", "id"], name="outside_call_newest"),
+                ],
+                "constraints": [
+                    models.UniqueConstraint(fields=("account", "key"), name="a_key_makes_one_call"),
+                    models.UniqueConstraint(fields=("run", "number"), name="outside_calls_have_one_order"),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Ending",
@@ -305,20 +324,6 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
-        ),
-        migrations.AddField(
-            model_name="call",
-            name="run",
-            field=models.ForeignKey(
-                db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name="calls", to="runs.run"
-            ),
-        ),
-        migrations.AddField(
-            model_name="batch",
-            name="run",
-            field=models.ForeignKey(
-                db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name="batches", to="runs.run"
-            ),
         ),
         migrations.CreateModel(
             name="Signal",
@@ -345,6 +350,15 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        condition=models.Q(("key", ""), _negated=True),
+                        fields=("run", "key"),
+                        name="a_key_sends_one_signal",
+                    )
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Slot",
@@ -363,7 +377,19 @@ class Migration(migrations.Migration):
                         to="runs.run",
                     ),
                 ),
+                (
+                    "schedule",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="slots",
+                        to="runs.schedule",
+                    ),
+                ),
             ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("schedule", "at"), name="a_slot_comes_once")],
+            },
         ),
         migrations.CreateModel(
             name="StartKey",
@@ -385,6 +411,9 @@ class Migration(migrations.Migration):
                     models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="+", to="runs.run"),
                 ),
             ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("account", "key"), name="a_key_starts_one_run")],
+            },
         ),
         migrations.CreateModel(
             name="Step",
@@ -417,6 +446,123 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+            options={
+                "indexes": [
+                    models.Index(condition=models.Q(("kind", "read")), fields=["run", "id"], name="step_recent_reads")
+                ],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("run", "frame", "kind", "name", "digest", "writes_before", "occurrence"),
+                        name="a_step_is_recorded_once",
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Call",
+            fields=[
+                ("id", models.UUIDField(default=uuid.uuid4, primary_key=True, serialize=False)),
+                ("position", models.PositiveIntegerField()),
+                ("carried_key", models.CharField(blank=True, max_length=36)),
+                ("unconfirmed", models.BooleanField(default=False)),
+                ("phase", models.TextField(blank=True)),
+                ("tool", models.CharField(max_length=100)),
+                ("kind", models.CharField(max_length=16)),
+                ("state", models.CharField(default=runs.states.CallState["WAITING"], max_length=16)),
+                ("target", models.TextField(blank=True, db_index=True)),
+                ("once", models.TextField(blank=True)),
+                ("given_digest", models.CharField(max_length=64)),
+                ("arguments", models.TextField()),
+                ("grounds", models.TextField(blank=True)),
+                ("created_at", models.DateTimeField()),
+                ("expiries", models.PositiveSmallIntegerField(default=0)),
+                ("reasks", models.PositiveSmallIntegerField(default=0)),
+                ("tries", models.PositiveSmallIntegerField(default=0)),
+                ("retry_at", models.DateTimeField(null=True)),
+                ("ruled_out", models.BooleanField(default=False)),
+                ("error", models.CharField(blank=True, max_length=32)),
+                ("reason", models.TextField(blank=True)),
+                ("receipt", models.TextField(blank=True)),
+                ("receipt_from", models.CharField(blank=True, max_length=8)),
+                ("read_back", models.CharField(blank=True, max_length=16)),
+                ("observed", models.TextField(blank=True)),
+                ("settled_at", models.DateTimeField(null=True)),
+                (
+                    "batch",
+                    models.ForeignKey(
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="calls",
+                        to="runs.batch",
+                    ),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name="calls", to="runs.run"
+                    ),
+                ),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["state", "run"], name="call_by_state"),
+                    models.Index(fields=["created_at", "id"], name="call_newest"),
+                    models.Index(condition=models.Q(("ruled_out", True)), fields=["run"], name="call_ruled_out"),
+                ],
+                "constraints": [models.UniqueConstraint(fields=("run", "position"), name="writes_have_one_order")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Attempt",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("number", models.PositiveSmallIntegerField()),
+                ("state", models.CharField(max_length=16)),
+                ("request_id", models.UUIDField(null=True)),
+                ("arguments", models.TextField()),
+                ("approvers", models.TextField()),
+                ("comment", models.TextField(blank=True)),
+                ("idempotent", models.BooleanField()),
+                ("reads_back", models.BooleanField()),
+                ("worker", models.CharField(max_length=100)),
+                ("started_at", models.DateTimeField()),
+                ("deadline", models.DateTimeField()),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("detail", models.TextField(blank=True)),
+                (
+                    "call",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="attempts",
+                        to="runs.call",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [models.UniqueConstraint(fields=("call", "number"), name="an_attempt_is_claimed_once")],
+            },
+        ),
+        migrations.CreateModel(
+            name="Once",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("digest", models.CharField(max_length=64)),
+                ("is_first", models.BooleanField()),
+                (
+                    "call",
+                    models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, related_name="+", to="runs.call"),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("digest", "call"), name="a_call_holds_a_name_once"),
+                    models.UniqueConstraint(
+                        condition=models.Q(("is_first", True)), fields=("digest",), name="one_claim_takes_a_name"
+                    ),
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Target",
@@ -442,69 +588,22 @@ class Migration(migrations.Migration):
                 to="runs.target",
             ),
         ),
-        migrations.AddConstraint(
-            model_name="attempt",
-            constraint=models.UniqueConstraint(fields=("call", "number"), name="an_attempt_is_claimed_once"),
-        ),
         migrations.AddField(
-            model_name="slot",
-            name="schedule",
-            field=models.ForeignKey(
-                db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name="slots", to="runs.schedule"
-            ),
-        ),
-        migrations.AddField(
-            model_name="schedule",
-            name="paused_by",
+            model_name="call",
+            name="applied_attempt",
             field=models.ForeignKey(
                 db_index=False,
                 null=True,
                 on_delete=django.db.models.deletion.PROTECT,
                 related_name="+",
-                to=settings.AUTH_USER_MODEL,
+                to="runs.attempt",
             ),
         ),
         migrations.AddIndex(
-            model_name="outsidecall",
+            model_name="run",
             index=models.Index(
-                condition=models.Q(("is_taken", False)), fields=["run", "number"], name="outside_call_untaken"
+                condition=models.Q(("blocked_on__isnull", False)), fields=["blocked_on"], name="run_blocked"
             ),
-        ),
-        migrations.AddIndex(
-            model_name="outsidecall",
-            index=models.Index(fields=["account", "body_digest", "created_at"], name="outside_call_alike"),
-        ),
-        migrations.AddIndex(
-            model_name="outsidecall",
-            index=models.Index(fields=["account", "given_digest", "created_at"], name="outside_call_as_sent"),
-        ),
-        migrations.AddIndex(
-            model_name="outsidecall",
-            index=models.Index(fields=["created_at", "id"], name="outside_call_newest"),
-        ),
-        migrations.AddConstraint(
-            model_name="outsidecall",
-            constraint=models.UniqueConstraint(fields=("account", "key"), name="a_key_makes_one_call"),
-        ),
-        migrations.AddConstraint(
-            model_name="outsidecall",
-            constraint=models.UniqueConstraint(fields=("run", "number"), name="outside_calls_have_one_order"),
-        ),
-        migrations.AddIndex(
-            model_name="call",
-            index=models.Index(fields=["state", "run"], name="call_by_state"),
-        ),
-        migrations.AddIndex(
-            model_name="call",
-            index=models.Index(fields=["created_at", "id"], name="call_newest"),
-        ),
-        migrations.AddIndex(
-            model_name="call",
-            index=models.Index(condition=models.Q(("ruled_out", True)), fields=["run"], name="call_ruled_out"),
-        ),
-        migrations.AddConstraint(
-            model_name="call",
-            constraint=models.UniqueConstraint(fields=("run", "position"), name="writes_have_one_order"),
         ),
         migrations.AddConstraint(
             model_name="call",
@@ -515,159 +614,6 @@ class Migration(migrations.Migration):
                     _connector="OR",
                 ),
                 name="an_applied_call_has_a_receipt",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="batch",
-            constraint=models.UniqueConstraint(fields=("run", "first"), name="batches_have_one_order"),
-        ),
-        migrations.AddConstraint(
-            model_name="signal",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("key", ""), _negated=True), fields=("run", "key"), name="a_key_sends_one_signal"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="startkey",
-            constraint=models.UniqueConstraint(fields=("account", "key"), name="a_key_starts_one_run"),
-        ),
-        migrations.AddIndex(
-            model_name="step",
-            index=models.Index(condition=models.Q(("kind", "read")), fields=["run", "id"], name="step_recent_reads"),
-        ),
-        migrations.AddConstraint(
-            model_name="step",
-            constraint=models.UniqueConstraint(
-                fields=("run", "frame", "kind", "name", "digest", "writes_before", "occurrence"),
-                name="a_step_is_recorded_once",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(condition=models.Q(("due_at__isnull", False)), fields=["due_at"], name="run_due"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(
-                condition=models.Q(("due_at__isnull", False)), fields=["root_job", "due_at"], name="run_due_by_job"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(condition=models.Q(("has_grant", True)), fields=["due_at"], name="run_granted"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(condition=models.Q(("needs_since__isnull", False)), fields=["needs"], name="run_needs"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(
-                condition=models.Q(("blocked_on__isnull", False)), fields=["blocked_on"], name="run_blocked"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["created_at", "id"], name="run_newest"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(
-                condition=models.Q(("finished_at__isnull", False)), fields=["finished_at"], name="run_ended"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(condition=models.Q(("finished_at", None)), fields=["root_job"], name="run_open"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(
-                condition=models.Q(("depth", 0), ("erased_at", None), ("finished_at__isnull", False)),
-                fields=["finished_at"],
-                name="run_kept",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(
-                condition=models.Q(("acceptor__gt", ""), ("finished_at", None)),
-                fields=["returned_at"],
-                name="run_to_accept",
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(
-                condition=models.Q(("erased_at__isnull", False)), fields=["erased_at"], name="run_erased"
-            ),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["job", "created_at"], name="run_by_job"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["root_job", "created_at"], name="run_by_root_job"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["state", "created_at"], name="run_by_state"),
-        ),
-        migrations.AddIndex(
-            model_name="run",
-            index=models.Index(fields=["started_by", "created_at"], name="run_by_starter"),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("finished_at__isnull", True), models.Q(("join_key", ""), _negated=True)),
-                fields=("job", "join_key"),
-                name="one_open_run_a_join_key",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=models.UniqueConstraint(fields=("parent", "position"), name="children_have_one_order"),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("origin", ""), _negated=True), fields=("origin",), name="a_continuation_is_one_run"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="run",
-            constraint=models.CheckConstraint(
-                condition=models.Q(
-                    models.Q(
-                        ("finished_at__isnull", False),
-                        ("state__in", ["accepted", "cancelled", "declined", "failed", "unverified", "verified"]),
-                    ),
-                    models.Q(
-                        models.Q(
-                            ("state__in", ["accepted", "cancelled", "declined", "failed", "unverified", "verified"]),
-                            _negated=True,
-                        ),
-                        ("finished_at__isnull", True),
-                    ),
-                    _connector="OR",
-                ),
-                name="a_final_run_has_an_end",
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="slot",
-            constraint=models.UniqueConstraint(fields=("schedule", "at"), name="a_slot_comes_once"),
-        ),
-        migrations.AddConstraint(
-            model_name="once",
-            constraint=models.UniqueConstraint(fields=("digest", "call"), name="a_call_holds_a_name_once"),
-        ),
-        migrations.AddConstraint(
-            model_name="once",
-            constraint=models.UniqueConstraint(
-                condition=models.Q(("is_first", True)), fields=("digest",), name="one_claim_takes_a_name"
             ),
         ),
     ]
