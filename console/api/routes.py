@@ -1,7 +1,9 @@
+from functools import cache
 from typing import Any
 
 from django.http import HttpRequest
 from ninja import NinjaAPI
+from ninja.openapi.schema import OpenAPISchema, get_schema
 from ninja.operation import Operation
 from ninja.parser import Parser
 
@@ -28,7 +30,15 @@ class StrictJson(Parser):
         return codec.parse(request.body)
 
 
+_described = cache(get_schema)  # It takes far longer than any page, and anyone may ask for it.
+
+
 class _Api(NinjaAPI):
+    def get_openapi_schema(
+        self, *, path_prefix: str | None = None, path_params: dict[str, Any] | None = None
+    ) -> OpenAPISchema:
+        return _described(self, self.get_root_path(path_params or {}) if path_prefix is None else path_prefix)
+
     def get_openapi_operation_id(self, operation: Operation) -> str:
         """Generated clients name their methods by it, so it must not follow our modules."""
         return str(operation.view_func.__name__)

@@ -4,6 +4,7 @@ from typing import Any
 import pytest
 from django.test import Client
 
+from console.api import routes
 from narrows import job
 from runs.models import Run
 
@@ -117,3 +118,7 @@ def test_cancelling_twice_is_fine_and_a_finished_run_cannot_be(world, client):
 def test_health_and_the_schema_need_no_token():
     assert Client().get("/healthz").status_code == 200
     assert "/api/v1/requests/{request_id}/votes" in Client().get("/api/v1/openapi.json").json()["paths"]
+
+
+def test_the_openapi_document_is_made_once():
+    assert routes.api.get_openapi_schema() is routes.api.get_openapi_schema()
