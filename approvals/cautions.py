@@ -11,6 +11,8 @@ from approvals.states import LIVE
 from runs.models import Call
 from runs.states import CallState
 
+_TWIN: dict[str, str] = {CallState.WAITING: "is also waiting", CallState.APPLIED: "was applied while this waited"}
+
 
 @dataclass(frozen=True)
 class Cautions:
@@ -37,14 +39,17 @@ class Cautions:
             is_imported=bool(root.origin),
         )
 
+    @property
+    def told_twins(self) -> list[tuple[Call, str]]:
+        return [(call, _TWIN.get(call.state, "has been sent, and may have happened")) for call in self.twins]
+
     def sentences(self) -> Iterator[str]:
         yield from (f"An earlier request for this was {each.state}: {each.reason}" for each in self.refusals)
         yield from (f"An owner refused this earlier: {each.reason}" for each in self.owners_refusals)
         for call in self.effects:
             how = "narrowed, and this may ask for what was withheld" if call.withheld else "with these arguments"
             yield f"{call.tool} has already been applied to this target, {how}."
-        for call in self.twins:
-            how = "is also waiting" if call.state == CallState.WAITING else "has been sent, and may have happened"
+        for call, how in self.told_twins:
             yield f"The same write {how}, in run {call.run_id}."
         if count := len(self.repeated_items):
             yield f"Items that repeat a write which its run has made, or is also asking for: {count:,}."

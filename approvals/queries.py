@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 from uuid import UUID
 
@@ -25,6 +25,8 @@ from runs.states import UNSETTLED, CallState, Extent
 _REFUSALS = (RequestState.DENIED, RequestState.RETURNED, RequestState.REVOKED)
 SELF_APPROVAL = Q(Exists(Install.objects.filter(self_approval=True)))
 _MOST_EFFECTS = 3
+_TWINS_WITHIN = timedelta(days=2)
+"""So that a busy target's whole history is not read."""
 _SHOWN = Q(place=None) | Q(batch__isnull=False)
 
 
@@ -128,11 +130,20 @@ def earlier_effects(request: Request) -> list[Call]:
 
 
 def twins(request: Request) -> list[Call]:
-    """The same write, where it is also being asked about or may have run."""
+    """The same write, where it is also being asked about or may have run.
+
+    A job may have been started twice, so another run's counts too, and still does if it is applied while this waits.
+    """
     if (call := request.call) is None or request.state not in LIVE:
         return []
-    unsettled = _on_its_target(request.run, call).filter(same_write(call), state__in=UNSETTLED)
-    return list(unsettled.order_by("created_at", "position")[:_MOST_EFFECTS])
+    run, unsettled = request.run, Q(state__in=UNSETTLED)
+    if run.extent:
+        found = _on_its_target(run, call).filter(unsettled)
+    else:
+        meanwhile = Q(~kin(run, "run__"), state=CallState.APPLIED, settled_at__gte=call.created_at)
+        meanwhile &= Q(created_at__gte=call.created_at - _TWINS_WITHIN)
+        found = Call.objects.filter(unsettled | meanwhile, run__root__job=run.root_job_id)
+    return list(found.filter(same_write(call)).order_by("created_at", "position")[:_MOST_EFFECTS])
 
 
 def _on_its_target(run: Run, call: Call) -> QuerySet[Call]:

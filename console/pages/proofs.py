@@ -36,6 +36,8 @@ class Effects:
     abandoned: bool
     """A call is started, and its run has no worker."""
     imported: int
+    ruled_out: bool
+    """A call was sent, and its owner said that it did not happen."""
 
 
 def of_run(
@@ -123,7 +125,7 @@ def _approved(run: Run, requests: Counter[str], approvers: list[str], rules: dic
     by, by_rule_alone = " ".join(parts), bool(rules and not approvers)
     so_far = f"{granted:,} of {total:,} writes {'granted' if rules else 'approved'}. {by}" if total > 1 else by
     if requests[RequestState.PENDING]:
-        return Proof(tones.REQUESTS[RequestState.PENDING], so_far or "Nothing runs until then.")
+        return Proof(tones.REQUESTS[RequestState.PENDING], so_far if total > 1 else "Nothing runs until then.")
     if not total:
         return Proof(_nothing(run, "Nothing asked"), "No write has been proposed here.")
     if granted and by_rule_alone:
@@ -152,6 +154,8 @@ def _applied(run: Run, effects: Effects) -> Proof:
         return Proof(status, so_far or "The write has a receipt.")
     if calls[CallState.NOT_APPLIED]:
         return Proof(tones.CALLS[CallState.NOT_APPLIED], "It was tried, and changed nothing.")
+    if effects.ruled_out:
+        return Proof(_nothing(run, "Nothing applied"), "A write was sent, and the owner said that it did not happen.")
     return Proof(_nothing(run, "Nothing applied"), "No write has started.")
 
 

@@ -51,6 +51,7 @@ def of(run: Run, now: datetime) -> dict[str, object]:
         Counter(dict(calls.order_by().values_list("state").annotate(Count("id")))),
         abandoned=calls.filter(Q(run__leased_by="") | Q(run__due_at__lte=now), state=CallState.STARTED).exists(),
         imported=calls.filter(receipt_from="import").count() if arrival else 0,
+        ruled_out=calls.filter(ruled_out=True).exists(),
     )
     unlisted = waiting.count() - _MOST_NOTICES if len(pending) == _MOST_NOTICES else 0
     return {

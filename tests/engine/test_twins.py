@@ -11,7 +11,7 @@ from audit import clock
 from engine.actions import calling, starting
 from engine.faults import Point
 from narrows import Applied, NotApplied, batch, job, think, tool, toolset
-from tests.support.payments import refund_tools
+from tests.support.payments import refund_job, refund_tools
 from tests.support.providers import call
 
 REFUND = {"payment_id": "p1", "cents": 900}
@@ -204,3 +204,27 @@ def test_an_mcp_client_that_reconnects_with_a_new_run_is_flagged(world, psp):
     mcp(world, "refund", REFUND, two.id)
     world.settle()
     assert "already been applied" in warnings(world, world.pending(two))[0]
+
+
+def test_a_job_that_is_started_twice_shows_each_request_the_other_until_it_is_settled(world, psp):
+    refunds = refund_job(psp)
+    first, second, other = (world.start(refunds, payment_id=each) for each in ("p1", "p1", "p2"))
+    assert warnings(world, world.pending(second)) == [f"The same write is also waiting, in run {first.id}."]
+    assert "approving both does it twice" in page(world, world.pending(first))
+    assert warnings(world, world.pending(other)) == []
+    world.vote(first, "deny", reason="Started twice.")
+    world.settle()
+    assert warnings(world, world.pending(second)) == []
+
+
+def test_another_runs_equal_write_is_told_only_if_it_was_applied_while_this_one_waited(world, psp):
+    _, refund = refund_tools(psp)
+    refunds = job(tools=[refund], name="make")(lambda: refund(**REFUND).receipt)
+    first, second = world.start(refunds), world.start(refunds)
+    world.approve(first)
+    said = f"The same write was applied while this waited, in run {first.id}."
+    assert warnings(world, world.pending(second)) == [said]
+    assert "approving this does it again" in page(world, world.pending(second))
+    world.vote(second, "deny", reason="Started twice.")
+    world.skip(1)
+    assert warnings(world, world.pending(world.start(refunds))) == []

@@ -4,7 +4,7 @@ from console.pages import timeline
 from narrows import Signal, codec, job, step
 from runs.models import Run
 from tests.pages.reading import Page
-from tests.pages.scenes import TAIL, address, conversation_job, every_page, note_job
+from tests.pages.scenes import TAIL, address, conversation_job, every_page, note_job, unknown_outcome
 from tests.support.payments import refund_job
 
 
@@ -105,3 +105,11 @@ def test_the_timeline_has_words_for_the_events_that_runs_record(world):
         told = timeline.of(run, before=None, everything=True).entries
         assert len(told) == run.events
         assert not [each.kind for each in told if each.status.word == each.kind or "…" in each.status.word]
+
+
+def test_a_write_that_was_ruled_out_is_not_shown_as_never_started_or_as_still_approved(world, psp, client):
+    run = unknown_outcome(world, psp).run
+    world.resolve(run, "not_applied")
+    proofs = Page(client.get(address(run))).text.partition("Decision")[2].partition("Independent check")[0]
+    assert "Needs a decisionNothing runs until then." in proofs
+    assert "A write was sent, and the owner said that it did not happen." in proofs
