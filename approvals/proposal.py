@@ -86,6 +86,8 @@ class Items(Stored, frozen=True):
     count: int
     digest: str
     """Of its items' own digests, in order."""
+    watched: int
+    """How many have a fact or a pinned read to check before their write."""
 
 
 class Proposal(Stored, frozen=True):

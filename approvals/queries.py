@@ -39,6 +39,8 @@ def visible_requests(rights: Rights) -> QuerySet[Request]:
 
 def visible_request(rights: Rights, request_id: UUID) -> Request:
     if (request := first(_request(request_id))) is None or not sees(rights, request.run):
+        if batch := _items(rights, request_id).values_list("batch", flat=True).first():
+            raise NotFound("no_such_request", f"That is an item of a batch, whose request is {batch}.")
         raise NotFound("no_such_request", "There is no such request, or you may not see it.")
     return request
 
@@ -49,9 +51,13 @@ def _request(request_id: UUID) -> QuerySet[Request]:
 
 
 def visible_request_or_item(rights: Rights, request_id: UUID) -> Request:
+    item = _items(rights, request_id).select_related("run", "call", "grant", "batch").first()
+    return item or visible_request(rights, request_id)
+
+
+def _items(rights: Rights, request_id: UUID) -> QuerySet[Request]:
     """An item can be read from when its batch is put to people."""
-    item = Request.objects.filter(seen_by(rights, "run__"), pk=request_id, batch__isnull=False)
-    return item.select_related("run", "call", "grant", "batch").first() or visible_request(rights, request_id)
+    return Request.objects.filter(seen_by(rights, "run__"), pk=request_id, batch__isnull=False)
 
 
 def in_state(state: RequestState, now: datetime) -> Q:

@@ -165,8 +165,7 @@ LOGGING = {
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": NARROWS_LOG_FORMAT}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
-        "engine": {"level": _LOG_LEVEL},
-        "console": {"level": _LOG_LEVEL},
+        **{name: {"level": _LOG_LEVEL} for name in ("console", "engine", "approvals")},
         "django": {"handlers": [], "level": "ERROR"},
     },
 }

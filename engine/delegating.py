@@ -43,7 +43,7 @@ class Admitted:
 
 def admit(stint: Stint, remit: Remit, prepared: PreparedJob[Any]) -> Admitted | NarrowsError:
     try:
-        arguments = prepared.job.parameters.normalise(prepared.given, stored=prepared.as_data)
+        arguments = admitting.validate(prepared)
         remit.require(prepared.job, arguments)
         limits.enforce("delegation_depth", stint.run.depth + 1, f"The depth of {prepared.job.name}")
     except Failed as failure:

@@ -10,7 +10,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from narrows import codec, limits
+from narrows import codec, limits, strays
 from narrows.codec import Arguments, Json
 from narrows.errors import InvalidArguments
 
@@ -87,6 +87,17 @@ class Parameters(Mapping[str, Parameter]):
         """
         self._require_known(given)
         return self._within_limit({name: self._normalise(parameter, given, stored) for name, parameter in self.items()})
+
+    def receive(self, given: Mapping[str, Any]) -> Arguments:
+        """`normalise`, for JSON that a person or an agent has written."""
+        arguments = self.normalise(given, stored=True)
+        for name, data in given.items():
+            if isinstance(data, list | dict):
+                try:
+                    strays.require_none(codec.decode(self[name].adapter, data), data)
+                except Exception as error:
+                    raise InvalidArgument(self._owner, name, explain(error)) from None
+        return arguments
 
     def normalise_some(self, given: Mapping[str, object]) -> Arguments:
         self._require_known(given)

@@ -151,7 +151,7 @@ function choiceOf(control) {
 function nameConsequence() {
   const choices = all("#ballot [data-words]").map(choiceOf);
   const phrase = (word, part) => {
-    const told = choices.filter((choice) => choice.count || choice.changed || choices.length === 1);
+    const told = choices.filter((choice) => choice.count || choice.changed || choices.length <= 2);
     const phrases = told.map((choice) => choice[part]).filter(Boolean);
     return phrases.length ? `${word} ${phrases.join(", ")}` : "";
   };

@@ -16,6 +16,7 @@ from approvals.requirement import Requirement
 from approvals.states import EscalationKind, RequestState
 from narrows import codec
 from narrows.codec import Json
+from narrows.terms import OnChange
 from runs.changes import Change
 from runs.models import Batch
 
@@ -37,12 +38,15 @@ def gather(batch: Batch) -> Gathered:
     """The one proposal that stands for all the drafts. It reads each, so it is made before the run is locked."""
     by_fingerprint: dict[str, Proposal] = {}  # A deploy can come between two drafts of one tool.
     digests, targets, stamps, requirements = [], set(), set(), set()
+    watched: list[OnChange] = []
     for item in drafts(batch).iterator():
         by_fingerprint.setdefault(item.proposal.fingerprint, item.proposal)
         digests.append(item.digest)
         targets.add(item.proposal.target)
         stamps.add(item.judged_under)
         requirements.add(item.requires)
+        if item.proposal.facts or item.proposal.basis.unchanged:
+            watched.append(item.proposal.on_change)
     required = Requirement()
     for text in requirements:
         required = required.both(Requirement.parse(text))
@@ -69,7 +73,7 @@ def gather(batch: Batch) -> Gathered:
         scopes={},
         basis=Basis.parse(batch.grounds),
         facts={},
-        on_change=tools[0].on_change,
+        on_change=watched[0] if watched else tools[0].on_change,
         preview=None,
         risk=joined("risk"),
         identity=joined("identity"),
@@ -78,7 +82,7 @@ def gather(batch: Batch) -> Gathered:
         if_interrupted=joined("if_interrupted", " "),
         reads_back=all(tool.reads_back for tool in tools),
         done_when=tools[0].done_when,
-        items=Items(count=count, digest=_digest(digests)),
+        items=Items(count=count, digest=_digest(digests), watched=len(watched)),
     )
     return Gathered(proposal, required, stamps.pop() if len(stamps) == 1 else "")
 

@@ -1,6 +1,10 @@
 """Opening and closing escalations. A run that could move is `escalated` while it has one that halts it."""
 
+import logging
 from collections.abc import Collection, Sequence
+from functools import partial
+
+from django.db import transaction
 
 from approvals import queries
 from approvals.differences import Difference
@@ -12,6 +16,8 @@ from runs.budgets import Amounts
 from runs.changes import Change
 from runs.models import Call
 from runs.states import MOVING, RunState
+
+log = logging.getLogger(__name__)
 
 
 def open_escalation(
@@ -49,6 +55,8 @@ def open_escalation(
         findings=findings.data(),
     )
     outbox.post(change, escalation=escalation)
+    said = "Run %s needs its owner: escalation %s, of the kind %s."
+    transaction.on_commit(partial(log.info, said, change.run.id, escalation.id, kind))
     return escalation
 
 
@@ -72,10 +80,13 @@ def halt(change: Change) -> None:
 
 def carry_on(change: Change) -> None:
     """Wakes the run, and sets it moving if the last of its escalations has closed."""
-    if change.run.state == RunState.ESCALATED and not queries.halting_escalations(change.run.id).exists():
-        change.go_on()
-    else:
+    if change.run.state != RunState.ESCALATED:
         change.wake()
+    elif left := queries.halting_escalations(change.run.id).order_by("created_at").first():
+        change.run.reason = left.summary
+        change.wake()
+    else:
+        change.go_on()
 
 
 def _addressee(change: Change) -> str:

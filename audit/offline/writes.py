@@ -37,6 +37,7 @@ class Write:
     grant: str = Cover.NONE_NEEDED
     approved_by: str = ""
     refused_by: str = ""
+    refused_as: str = ""
     self_approved: bool = False
     standing_rule: str = ""
     rules: str = ""
@@ -66,6 +67,7 @@ class Write:
 _KEPT = (
     *("call", "request", "tool", "kind", "proposed_at", "settled_at", "outcome", "grant", "approved_by", "refused_by"),
     *("self_approved", "standing_rule", "rules", "attempts", "receipt_from", "read_back", "settled_by", "owner_said"),
+    "refused_as",
 )
 """The keys of a write in `run.erased`. They are in signed history, so none can be renamed."""
 
@@ -214,6 +216,7 @@ class Ledger:
         elif kind in _SETTLED:
             write.outcome, write.settled_at = state, at
             write.refused_by = actor.removeprefix("person:") * (state == "refused" and actor.startswith("person:"))
+            write.refused_as = facts["error"] if state == "refused" else ""
         else:
             write.outcome, write.settled_at = "waiting" if state == "reopened" else "unknown", ""
             if state == "suspected" and not write.grant:

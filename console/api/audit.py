@@ -11,7 +11,7 @@ from approvals.oversight import Flag, Search
 from audit import queries
 from audit.bundles import Bundle
 from audit.offline.lines import Period, SignedCheckpoint
-from audit.offline.writes import Write
+from audit.offline.writes import Cover, Write
 from console import exports, paging
 from console.api.callers import Caller, rights
 from console.api.shapes import Body, Limit, Page, Text, answers, stored
@@ -39,6 +39,7 @@ class AuditedWriteOut(BaseModel):
     granted: Any
     """As last sent, whatever came of that."""
     executed: Any
+    """Null too if a restore lost its grant, which may have narrowed it."""
     result: Any
     result_from: Literal["tool", "lookup", "owner", "import"] | None
     read_back: str | None
@@ -49,6 +50,8 @@ class AuditedWriteOut(BaseModel):
     granted_by_rule: str | None
     self_approved: bool
     refused_by: str | None
+    refused_as: str | None
+    """The class of the refusal that the job got, such as `Denied` or `Duplicate`."""
     rules: list[str]
     settled_by: str | None
     owner_said: Literal["applied", "not_applied"] | None
@@ -60,6 +63,7 @@ class AuditedWriteOut(BaseModel):
     @classmethod
     def of(cls, write: Write) -> Self:
         was_sent = write.attempts and write.outcome not in (CallState.WAITING, CallState.REFUSED, CallState.FAILED)
+        is_known = write.outcome == CallState.APPLIED and write.grant != Cover.RESTORED
         by_rule = [f"rule:{write.standing_rule}"] if write.standing_rule else []
         return cls.model_validate(
             {name: getattr(write, name) for name in _AS_THEY_ARE}
@@ -69,7 +73,7 @@ class AuditedWriteOut(BaseModel):
                 "state": write.outcome,
                 "arguments": stored(write.narrowed_from or write.arguments),
                 "granted": stored(write.arguments) if was_sent else None,
-                "executed": stored(write.arguments) if write.outcome == CallState.APPLIED else None,
+                "executed": stored(write.arguments) if is_known else None,
                 "result": stored(write.receipt),
                 "result_from": write.receipt_from or None,
                 "approvers": _names(write.approved_by) + by_rule,
@@ -84,7 +88,7 @@ class AuditedWriteOut(BaseModel):
 _AS_THEY_ARE = ("run", "job", "tool", "attempts", "self_approved", "started_by")
 _NULL_IF_BLANK = (
     *("request", "kind", "target", "read_back", "grant"),
-    *("refused_by", "settled_by", "owner_said", "settled_at"),
+    *("refused_by", "refused_as", "settled_by", "owner_said", "settled_at"),
 )
 
 

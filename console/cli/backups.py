@@ -37,6 +37,7 @@ def backup(out: Path) -> None:
 @click.confirmation_option(prompt="Are all servers and workers stopped, and is this store a restored backup?")
 def restore(rehearsal: bool) -> None:
     """Make a store safe after a backup was put back, or a replica that lagged took over. Stop everything first."""
+    os.environ.setdefault("NARROWS_LOG_LEVEL", "warning")  # Or a line for each escalation would bury the summary.
     actor = acting.shell()
     from audit.models import InUse
     from audit.queries import latest_checkpoint
@@ -47,7 +48,8 @@ def restore(rehearsal: bool) -> None:
     catalog, last = startup.catalog(), latest_checkpoint()
     freeze = restoring.restore(actor, rehearsal=rehearsal)
     calls = list(restoring.suspected().values_list("id", flat=True))
-    with click.progressbar(restoring.look_up(catalog, calls), len(calls), "Looking up", hidden=not calls) as looked:
+    label = "Looking up the writes that may have run"
+    with click.progressbar(restoring.look_up(catalog, calls), len(calls), label, hidden=not calls) as looked:
         list(looked)
     found = restoring.outcomes(calls)
     click.echo(
@@ -60,8 +62,9 @@ def restore(rehearsal: bool) -> None:
     if rehearsal:
         click.echo("That was a rehearsal. Drop this copy: its checkpoints would contradict the real ones.")
         return
+    later = f"after number {last.number}" if last else "that were made since the backup"
     click.echo(
-        f"Checkpoints after number {last.number if last else 0} will never match again. Tell auditors, and move any\n"
+        f"Checkpoints {later} will never match again. Tell auditors, and move any\n"
         "NARROWS_CHECKPOINT_FILE aside. Then start the server and the workers, and:\n"
         "  1. Make again any change since the backup to people, tokens or rules, and any erasure.\n"
         "  2. Look at the targets of runs that began after it. This store knows nothing of them, their keys, their\n"

@@ -41,7 +41,7 @@ def list_(run: UUID | None, state: str, limit: int, as_json: bool) -> None:
         remote.print_json(found)
     elif found:
         rows = [(str(each.id), each.state, each.kind, each.job, each.summary) for each in found]
-        remote.print_table([("REQUEST", "STATE", "CLASS", "JOB", "SUMMARY"), *rows])
+        remote.print_table([("REQUEST", "STATE", "KIND", "JOB", "SUMMARY"), *rows])
     else:
         say("No request matches.")
 

@@ -3,6 +3,7 @@
 They only turn text into JSON data. The action that receives it does the validating.
 """
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ _HINTS: dict[Kind, str] = {
     "json": "JSON.",
     "any": "JSON, or plain text.",
 }
+_SAMPLES: dict[str, Json] = {"string": "", "integer": 0, "number": 0, "boolean": False, "array": [], "object": {}}
 _DECIMAL = {"number", "string"}
 _FORMATS = {
     "date": "A date, as YYYY-MM-DD.",
@@ -66,7 +68,7 @@ class Field:
         except ValueError as error:
             if self.kind == "any" and not text.startswith(("{", "[")):
                 return text
-            why = "is not a number." if self.kind in ("integer", "number") else f"is not JSON: {error}."
+            why = "is not a number." if self.kind in ("integer", "number") else f"is not JSON: {error}. {self.hint}"
             raise Invalid("invalid_input", f"{self.name} {why}", field=self.name) from None
         return value
 
@@ -93,8 +95,10 @@ def of_schema(name: str, key: str, schema: Schema, *, required: bool, within: Sc
     bare = _bare(schema, definitions)
     choices = bare.get("enum") or ([True, False] if bare.get("type") == "boolean" else [])
     kind = "choice" if choices else _kind(bare, definitions)
-    shape = f"Its keys: {', '.join(bare['properties'])}." if bare.get("properties") else ""
-    hint = [schema.get("description", ""), _FORMATS.get(bare.get("format", "")) or _HINTS.get(kind, ""), shape]
+    hint = [schema.get("description", ""), _FORMATS.get(bare.get("format", "")) or _HINTS.get(kind, "")]
+    if properties := bare.get("properties"):
+        shape = {key: _sample(_bare(each, definitions), definitions) for key, each in properties.items()}
+        hint[1] = f"JSON, shaped like {json.dumps(shape, ensure_ascii=False)}"
     default = values.brief(schema["default"], 200) if "default" in schema else ""
     return Field(name, key, kind, required, " ".join(filter(None, hint)), default, tuple(choices))
 
@@ -115,6 +119,13 @@ def _bare(schema: Schema, definitions: Schema) -> Schema:
         schema = options[0]
     found: Schema = definitions.get(schema.get("$ref", "").rpartition("/")[2], schema)
     return found
+
+
+def _sample(schema: Schema, definitions: Schema) -> Json:
+    if choices := schema.get("enum"):
+        first: Json = choices[0]
+        return first
+    return "0" if _kind(schema, definitions) == "decimal" else _SAMPLES.get(str(schema.get("type")))
 
 
 def _kind(schema: Schema, definitions: Schema) -> Kind:

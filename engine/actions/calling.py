@@ -101,7 +101,7 @@ def _validate(toolset: Toolset, wanted: Wanted) -> Arguments:
         name, known = codec.shorten(wanted.tool, 100), ", ".join(toolset.tools)
         raise Invalid("no_such_tool", f"{toolset.name} has no tool {name!r}. Its tools: {known}.", field="tool")
     try:
-        return tool.parameters.normalise(wanted.arguments, stored=True)
+        return tool.parameters.receive(wanted.arguments)
     except InvalidArgument as error:
         raise Invalid("invalid_arguments", error.reason, field=error.parameter) from None
     except ArgumentsTooLarge as error:

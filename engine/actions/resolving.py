@@ -11,7 +11,7 @@ from engine.actions import inputs
 from engine.actions.steering import cancel_run, unpause
 from engine.catalog import Catalog
 from engine.nudging import nudge
-from engine.stages import settling
+from engine.stages import settling, suspecting
 from narrows import Budget, Denied, Expired, NotApplied, NotDone, Refused, codec
 from narrows.codec import Json
 from narrows.parameters import explain
@@ -63,8 +63,10 @@ def resolve(
             lifecycle.finish(change, RunState.UNVERIFIED, f"Closed by {account.username}, not done: {reason}", NotDone)
         elif chosen is Choice.EXTEND:
             _extend(change, escalation, budget)
+        elif escalation.call and chosen is Choice.APPLIED:
+            _apply(change, catalog, escalation.call, receipt)
         elif escalation.call:
-            _for_call(change, escalation, escalation.call, chosen, reason, receipt)
+            _for_call(change, escalation, escalation.call, chosen, reason)
         elif chosen is Choice.REFUSE:
             requests.refuse_waiting(change, _refusal(escalation, reason), granted_too=False)
         elif chosen is Choice.CHECK_AGAIN and escalation.kind == EscalationKind.CHECK:
@@ -112,10 +114,15 @@ def _extend(change: Change, escalation: Escalation, budget: Budget | None) -> No
         unpause(change)
 
 
-def _for_call(change: Change, escalation: Escalation, call: Call, choice: Choice, reason: str, receipt: Json) -> None:
-    if choice is Choice.APPLIED:
-        settling.apply(change, call, call.attempts.filter(state__in=IN_DOUBT).latest("number"), receipt, "owner")
-    elif choice is Choice.NOT_APPLIED:
+def _apply(change: Change, catalog: Catalog, call: Call, receipt: Json) -> None:
+    attempt = call.attempts.filter(state__in=IN_DOUBT).latest("number")
+    settling.apply(change, call, attempt, receipt, "owner")
+    if tool := catalog.write(change.run.job_id, call.tool):
+        suspecting.note_found(change, call, tool, attempt)
+
+
+def _for_call(change: Change, escalation: Escalation, call: Call, choice: Choice, reason: str) -> None:
+    if choice is Choice.NOT_APPLIED:
         calls.rule_out(change, call)
         if change.run.is_final:
             calls.end(change, call, NotApplied(reason))

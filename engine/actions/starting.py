@@ -10,7 +10,7 @@ from django.db import IntegrityError, transaction
 from engine.actions import inputs
 from engine.catalog import AnyJob, Catalog
 from engine.nudging import nudge
-from narrows import codec, definitions
+from narrows import codec, definitions, strays
 from narrows.codec import Arguments, Json
 from narrows.parameters import ArgumentsTooLarge, InvalidArgument, explain
 from narrows.problems import Conflict, Invalid, NotFound, TooLarge
@@ -80,7 +80,7 @@ def start(
 
 def validate_input(job: AnyJob, given: Mapping[str, Json]) -> Arguments:
     try:
-        return job.parameters.normalise(given, stored=True)
+        return job.parameters.receive(given)
     except InvalidArgument as error:
         raise Invalid("invalid_input", f"{error.parameter}: {error.why}", field=error.parameter) from None
     except ArgumentsTooLarge as error:
@@ -113,7 +113,7 @@ def _check_signal(job: AnyJob | None, name: str, value: Json) -> None:
     try:
         definitions.checked_name(name)
         if job and name in job.signals:
-            codec.decode(job.signals[name].adapter, value)
+            strays.require_none(codec.decode(job.signals[name].adapter, value), value)
     except Exception as error:
         raise Invalid("invalid_signal", explain(error)) from None
 

@@ -11,8 +11,9 @@ from narrows.parameters import explain
 from runs.models import Call
 
 
-def validate(prepared: Prepared[Any]) -> Arguments:
-    return prepared.tool.parameters.normalise(prepared.given, stored=prepared.as_data)
+def validate(prepared: Prepared[Any] | PreparedJob[Any]) -> Arguments:
+    parameters = (prepared.tool if isinstance(prepared, Prepared) else prepared.job).parameters
+    return parameters.receive(prepared.given) if prepared.as_data else parameters.normalise(prepared.given)
 
 
 def names(tool: AnyWrite, arguments: Arguments) -> tuple[str, str]:
@@ -28,9 +29,8 @@ def given_digest(prepared: Prepared[Any] | PreparedJob[Any]) -> str:
     """Of the arguments before validation, whose answer can change with time or a deploy."""
     if keys.OPAQUE in (given := keys.text(prepared.given)):
         # Only the parameter's type knows how such a value is written.
-        parameters = (prepared.tool if isinstance(prepared, Prepared) else prepared.job).parameters
         with suppress(InvalidArguments):
-            arguments = parameters.normalise(prepared.given, stored=prepared.as_data)
+            arguments = validate(prepared)
             shown = {name: keys.revealed(value, arguments[name]) for name, value in prepared.given.items()}
             opaque = [name for name, value in shown.items() if keys.OPAQUE in keys.text(value)]
             return keys.digest(shown | {name: arguments[name] for name in opaque})

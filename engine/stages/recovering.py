@@ -134,6 +134,7 @@ def escalate(
         calls.end(change, call, NotApplied(f"It was never sent. {why}"))
         return
     tool = stint.site.catalog.write(stint.run.job_id, call.tool)
+    hints = [*hints, *suspecting.narrowing_doubts(tool, attempts)]
     if (deadline := attempts[-1].deadline) > change.now:
         hints = [*hints, f"Do not rule it out before {deadline:%Y-%m-%d %H:%M:%S %Z}: until then it may be on its way."]
     escalations.open_escalation(

@@ -15,7 +15,7 @@ from runs.states import AttemptState, CallState
 
 WHY = "The store was restored from a backup."
 
-_MAY_HAVE = f"{WHY} This write may have been approved and sent after that backup was made."
+_MAY_HAVE = f"{WHY} This write may have been approved and sent at any time since that backup was made."
 
 
 def is_unchecked(stint: Stint, call: Call) -> bool:
@@ -67,11 +67,21 @@ def clear(change: Change, call: Call) -> None:
     calls.ask_afresh(change, call)
 
 
+def narrowing_doubts(tool: AnyWrite | None, attempts: list[Attempt]) -> list[str]:
+    """Or an owner who searches by the arguments finds nothing, and rules out a write that happened."""
+    if not (attempts[-1].is_suspected and tool and tool.terms.narrowings):
+        return []
+    return [
+        f"An approver could have narrowed {', '.join(tool.terms.narrowings)}, so look for it with other values too."
+    ]
+
+
 def note_found(change: Change, call: Call, tool: AnyWrite, attempt: Attempt) -> None:
     """The job would be told that it ran as it was last seen here, and an approver may have narrowed it since."""
     if attempt.is_suspected and call.state == CallState.APPLIED and tool.terms.narrowings:
+        finder = "The owner" if call.receipt_from == "owner" else "The write's lookup"
         known = [
-            f"{WHY} The write's lookup has found it, with this receipt: {codec.shorten(call.receipt, 500)}",
+            f"{WHY} {finder} has found it, with this receipt: {codec.shorten(call.receipt, 500)}",
             f"An approver could have narrowed {', '.join(tool.terms.narrowings)}.",
         ]
         summary = f"{call.tool} was applied after the backup, perhaps with less than was asked."

@@ -72,3 +72,4 @@ def test_a_row_says_what_was_narrowed_and_who_refused(world, psp):
     (first,), (second,) = (writes_of([str(run.id)]).values() for run in (narrowed, denied))
     assert [json.loads(text)["cents"] for text in (first.narrowed_from, first.arguments)] == [1000, 400]
     assert (first.refused_by, second.refused_by, second.narrowed_from) == ("", "operator", "")
+    assert (first.refused_as, second.refused_as) == ("", "Denied")

@@ -50,8 +50,8 @@ def test_an_erasure_keeps_these_keys_of_a_write_and_no_column_of_the_spreadsheet
     erasing.erase(ME, run.id, "Asked to.")
     [kept] = json.loads(events(run.id).last().payload.text)["writes"]
     assert " ".join(sorted(kept)) == (
-        "approved_by attempts call grant kind outcome owner_said proposed_at read_back receipt_from refused_by request "
-        "rules self_approved settled_at settled_by standing_rule tool"
+        "approved_by attempts call grant kind outcome owner_said proposed_at read_back receipt_from refused_as "
+        "refused_by request rules self_approved settled_at settled_by standing_rule tool"
     )
 
 

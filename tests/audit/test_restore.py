@@ -61,7 +61,10 @@ def test_wherever_the_backup_was_made_nothing_is_applied_again(world, psp, stage
     approve_whatever_is_asked(world)
     assert (len(psp.sends), world.escalation(run).kind) == (1, kind)
 
-    run = world.resolve(run, "continue") if kind == "restored" else world.resolve(run, "applied", receipt={"id": 1})
+    if kind == "unknown_outcome":
+        world.resolve(run, "applied", receipt={"id": 1})
+    assert world.escalation(run).kind == "restored"
+    run = world.resolve(run, "continue")
     assert (run.state, len(psp.sends)) == ("verified", 1)
     report = verified()
     assert (report.applied, len(report.restores)) == ({"covered" if stage == "claimed" else "restored": 1}, 2)
@@ -159,3 +162,19 @@ def test_an_outside_agent_that_goes_on_in_a_restored_run_repeats_nothing(world, 
     world.skip(1)
     send(cents)
     assert (len(psp.sends), world.escalation(run).kind) == (1, "restored" if cents == 5 else "unknown_outcome")
+
+
+def test_a_write_that_was_narrowed_after_the_backup_is_never_shown_as_sent_whole(world, psp):
+    run = world.start(refund_job(psp))
+    with lost(world):
+        world.approve(run, narrow={"cents": 5})
+    page = Page(world.browser(world.owner).get(address(world.escalation(run))))
+    assert "An approver could have narrowed cents, so look for it with other values too." in page
+    assert ("Last seen with" in page, "between the backup and the restore" in page) == (True, True)
+    assert ("Sent with" in page, "Started at" in page) == (False, False)
+
+    run = world.resolve(run, "applied", receipt={"cents": 5})
+    assert (run.state, world.escalation(run).kind) == ("escalated", "restored")
+    assert run.reason == "refund was applied after the backup, perhaps with less than was asked."
+    [write] = world.api(world.auditor).get("/api/v1/audit/writes").json()["items"]
+    assert (write["state"], write["grant"], write["executed"]) == ("applied", "restored", None)

@@ -236,3 +236,28 @@ def test_items_that_are_asked_again_start_from_the_shorter_validity(world, shop,
     shop.prices[SKUS[1]] = 105
     again = world.pending(world.approve(asked.run, valid_for=120))
     assert Reviewer(world, again).page.values("valid_for") == ["2"]
+
+
+@pytest.mark.parametrize(
+    ("watched", "says"),
+    [
+        (0, "Checked just beforeOnly the tool's code and the approver's role. A change at the target would go unseen."),
+        (1, "and the rest go on. Only 1 of 2 have any: a change at the others' targets would go unseen."),
+        (2, "and the rest go on.If interrupted"),
+    ],
+)
+def test_a_batch_claims_to_watch_only_what_its_items_do(world, watched, says):
+    @tool.write(target="file/{name}")
+    def touch(name: str) -> None: ...
+
+    prices = price_tool(Shop(2))
+    items = [prices.prepare(sku, 120) for sku in SKUS[:watched]] + [touch.prepare(sku) for sku in SKUS[watched:2]]
+    asked = world.pending(world.start(job(tools=[touch, prices], name="mixed")(lambda: batch(items))))
+    assert says.replace(" ", "") in Reviewer(world, asked).page.text.replace(" ", "")
+
+
+def test_an_items_id_leads_to_its_batch_only_for_those_who_may_see_it(world, asked):
+    path = f"/api/v1/requests/{asked.items.first().id}"
+    told, hidden = (world.api(each).get(path) for each in (world.operator, world.outsider))
+    assert (told.status_code, hidden.status_code) == (404, 404)
+    assert (str(asked.id) in told.json()["detail"], str(asked.id) in hidden.json()["detail"]) == (True, False)

@@ -1,8 +1,14 @@
+from dataclasses import replace
+from decimal import Decimal
+
 import pytest
+from pydantic import BaseModel
 
 from approvals import guidance
 from approvals.actions.escalations import open_escalation
 from approvals.states import EscalationKind
+from console.pages import fields
+from narrows.problems import Invalid
 from runs.changes import changing
 from tests.pages.reading import Page
 from tests.pages.scenes import address, conversation_job, unknown_outcome
@@ -67,3 +73,23 @@ def test_someone_who_is_not_an_owner_reads_the_ways_on_and_is_told_why_they_cann
     assert "takes the owner role" in page
     assert "It did not happen" in page
     assert not page.find("input", name="choice")
+
+
+def test_an_escalation_is_logged_once_it_is_committed(world, psp, caplog, django_capture_on_commit_callbacks):
+    with caplog.at_level("INFO", "approvals"), django_capture_on_commit_callbacks(execute=True):
+        escalation = unknown_outcome(world, psp)
+        assert "needs its owner" not in caplog.text
+    assert f"needs its owner: escalation {escalation.id}, of the kind unknown_outcome." in caplog.text
+
+
+def test_a_receipts_form_shows_its_shape_and_says_so_again_for_plain_text():
+    class Receipt(BaseModel):
+        id: int
+        note: str | None = None
+        amount: Decimal
+        tags: list[str]
+
+    field = fields.of_schema("receipt", "receipt", Receipt.model_json_schema(), required=True)
+    assert field.hint == 'JSON, shaped like {"id": 0, "note": "", "amount": "0", "tags": []}'
+    with pytest.raises(Invalid, match=r"receipt is not JSON: .* shaped like"):
+        replace(field, typed="row 7").read()

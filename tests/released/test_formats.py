@@ -25,7 +25,7 @@ from tests.support.programs import ROOT, find
 
 HERE = Path(__file__).parent
 STORES = [HERE / f"format_{number}" for number in range(1, StoreFormat.CURRENT + 1)]
-MIGRATIONS = {1: 6}
+MIGRATIONS = {1: 5}
 """How many each format of the store has."""
 SCENES = {
     "Tour": {

@@ -1,0 +1,112 @@
+"""A misspelt field inside a model is refused, wherever a person or an agent wrote it."""
+
+from dataclasses import dataclass
+
+import pytest
+from pydantic import AliasChoices, BaseModel, Field, RootModel, computed_field, model_validator
+
+from narrows import InvalidArguments, Signal, job, think, tool, toolset
+from narrows.parameters import Parameters
+from tests.support.providers import call
+
+
+class Credit(BaseModel):
+    ticket: str = Field(alias="ticketId")
+    amount: int = 50
+
+
+@dataclass
+class Note:
+    text: str = ""
+
+
+class Case(BaseModel):
+    credits: dict[int, list[Credit]] = {}
+    note: Note | None = None
+
+
+class Lenient(BaseModel, extra="ignore"):
+    credit: Credit | None = None
+
+
+class Renaming(BaseModel):
+    a: int = Field(0, validation_alias=AliasChoices("a", "first"))
+    b: int = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _old_name(cls, data):
+        return {"b" if key == "second" else key: each for key, each in data.items()}
+
+    @computed_field
+    def total(self) -> int:
+        return self.a + self.b
+
+
+MISSPELT = {"ticket": "T4", "ammount": 5}
+
+
+def receive(kind, data):
+    def takes(it: kind): ...
+
+    return Parameters(takes).receive({"it": data})["it"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "path"),
+    [
+        (Credit, MISSPELT, "ammount"),
+        (Credit, {"ticketId": "T4", "ammount": 5}, "ammount"),
+        (Case, {"credits": {"7": [MISSPELT]}}, "credits.7.0.ammount"),
+        (Case, {"note": {"txt": "a"}}, "note.txt"),
+        (Lenient, {"other": 1, "credit": MISSPELT}, "credit.ammount"),
+        (RootModel[dict[str, Credit]], {"a": MISSPELT}, "a.ammount"),
+    ],
+)
+def test_a_field_that_would_be_dropped_is_named(kind, data, path):
+    with pytest.raises(InvalidArguments, match=f"it: {path}: no such field"):
+        receive(kind, data)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "stored"),
+    [
+        (Credit, {"ticketId": "T4"}, {"ticket": "T4", "amount": 50}),
+        (Lenient, {"other": 1}, {"credit": None}),
+        (Renaming, {"first": 1, "second": 2}, {"a": 1, "b": 2}),
+        (Renaming, {"a": 1, "b": 2, "total": 3}, {"a": 1, "b": 2}),
+        (dict[str, int], {"any": 1}, {"any": 1}),
+    ],
+)
+def test_a_field_that_its_class_has_provided_for_is_taken(kind, data, stored):
+    assert receive(kind, data) == stored
+
+
+@tool.write(target="account")
+def credit(what: Credit) -> None: ...
+
+
+answer = Signal("answer", Credit)
+
+
+@job()
+def goodwill(what: Credit) -> None:
+    answer.wait()
+
+
+def test_an_input_a_call_and_a_signal_are_all_held_to_it(world):
+    world.deploy(goodwill, toolset("desk", tools=[credit]))
+    run, client = world.start(goodwill, what={"ticket": "T4"}), world.api(world.agent)
+    for path, body in (
+        ("runs", {"job": "goodwill", "input": {"what": MISSPELT}}),
+        ("calls", {"job": "desk", "tool": "credit", "arguments": {"what": MISSPELT}}),
+        (f"runs/{run.id}/signals/answer", {"value": MISSPELT}),
+    ):
+        refused = client.post(f"/api/v1/{path}", body, "application/json", headers={"Idempotency-Key": path})
+        assert (refused.status_code, "ammount: no such field" in refused.json()["detail"]) == (422, True)
+
+
+def test_a_model_is_told_of_its_misspelling_and_nobody_is_asked(world, llm):
+    model = llm.model(call("credit", what=MISSPELT), "Done.")
+    run = world.start(job(tools=[credit], name="clerk")(lambda: think(str, "Credit.", models=[model], tools=[credit])))
+    assert (run.requests.count(), "ammount: no such field" in run.calls.get().reason) == (0, True)
