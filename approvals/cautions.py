@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 from uuid import UUID
 
-from approvals import items, queries
+from approvals import items, precedents
 from approvals.models import Escalation, Request
 from approvals.states import LIVE
+from principals.roles import Rights
 from runs.models import Call
 from runs.states import CallState
 
@@ -26,13 +27,13 @@ class Cautions:
     is_imported: bool
 
     @classmethod
-    def of(cls, request: Request) -> Self:
+    def of(cls, rights: Rights, request: Request) -> Self:
         root, has_open_items = request.run.root, request.is_batch and request.state in LIVE
         return cls(
-            refusals=queries.earlier_refusals(request),
-            owners_refusals=queries.owners_refusals(request),
-            effects=queries.earlier_effects(request),
-            twins=queries.twins(request),
+            refusals=precedents.earlier_refusals(request),
+            owners_refusals=precedents.owners_refusals(request),
+            effects=precedents.earlier_effects(request),
+            twins=precedents.twins(rights, request),
             repeated_items=items.repeated(request) if has_open_items else set(),
             sent_before=items.sent_before(request) if has_open_items else int(request.proposal.sent_before),
             is_restored=root.restored_at is not None,

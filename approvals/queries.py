@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import datetime, timedelta
-from typing import Literal
+from datetime import datetime
 from uuid import UUID
 
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Subquery, TextField
@@ -11,7 +10,7 @@ from django.db.models.functions import Coalesce
 
 from approvals.models import Escalation, Grant, Request, Vote
 from approvals.requirement import Voter
-from approvals.states import LIVE, Choice, Decision, EscalationState, RequestState
+from approvals.states import Decision, EscalationKind, EscalationState, RequestState
 from audit.store.compiling import compiled, first
 from narrows import codec
 from narrows.problems import Forbidden, NotFound
@@ -19,15 +18,11 @@ from principals.models import Install
 from principals.queries import self_approval
 from principals.roles import Right, Rights
 from runs.models import Attempt, Call, OutsideCall, Run
-from runs.queries import kin, open_calls, require, same_agent, same_write, seen_by, sees, under
-from runs.states import UNSETTLED, CallState, Extent
+from runs.queries import open_calls, require, seen_by, sees, under
+from runs.states import Extent
 
-_REFUSALS = (RequestState.DENIED, RequestState.RETURNED, RequestState.REVOKED)
 SELF_APPROVAL = Q(Exists(Install.objects.filter(self_approval=True)))
-_MOST_EFFECTS = 3
-_TWINS_WITHIN = timedelta(days=2)
-"""So that a busy target's whole history is not read."""
-_SHOWN = Q(place=None) | Q(batch__isnull=False)
+SHOWN = Q(place=None) | Q(batch__isnull=False)
 
 
 def visible_requests(rights: Rights) -> QuerySet[Request]:
@@ -99,88 +94,6 @@ def decisions(run: Run, now: datetime) -> Counter[str]:
     """How many of the calls under a run have their last request in each state."""
     counted = {str(state): Count("id", filter=in_state(state, now)) for state in RequestState}
     return +Counter[str](latest_requests(run).aggregate(**counted))
-
-
-def forerunner(request: Request) -> Request | None:
-    """The request that this one asks again: for the same call, or for the same write after that did not run."""
-    if previous := previous_request(request):
-        return previous
-    last = None if request.is_item else _alike(request, "lt").filter(run=request.run_id).last()
-    return last if last and last.state != RequestState.USED else None
-
-
-def successor(request: Request) -> Request | None:
-    """The request whose forerunner this is."""
-    if request.is_batch:
-        return request.sequels.order_by("created_at").first()
-    if later := Request.objects.filter(_SHOWN, call=request.call_id, number=request.number + 1).first():
-        return later
-    if request.state == RequestState.USED or request.is_item:
-        return None
-    return _alike(request, "gt").filter(run=request.run_id).first()
-
-
-def earlier_refusals(request: Request) -> list[Request]:
-    """What people have refused of the same tool and target, earlier in the tree."""
-    return list(_alike(request, "lt").filter(state__in=_REFUSALS).defer("text"))
-
-
-def earlier_effects(request: Request) -> list[Call]:
-    """The latest applied calls of the same tool and target that this one would widen or repeat."""
-    if (call := request.call) is None:
-        return []
-    earlier, narrowed = _beside(call, "lt"), ~Q(applied_attempt__arguments=F("arguments"))
-    telling = (earlier & narrowed) | (same_write(call) & (Q() if request.state in LIVE else earlier))
-    applied = _on_its_target(request.run, call).filter(telling, state=CallState.APPLIED)
-    return list(applied.select_related("applied_attempt").order_by("-created_at", "-position")[:_MOST_EFFECTS])[::-1]
-
-
-def twins(request: Request) -> list[Call]:
-    """The same write, where it is also being asked about or may have run.
-
-    A job may have been started twice, so another run's counts too, and still does if it is applied while this waits.
-    """
-    if (call := request.call) is None or request.state not in LIVE:
-        return []
-    run, unsettled = request.run, Q(state__in=UNSETTLED)
-    if run.extent:
-        found = _on_its_target(run, call).filter(unsettled)
-    else:
-        meanwhile = Q(~kin(run, "run__"), state=CallState.APPLIED, settled_at__gte=call.created_at)
-        meanwhile &= Q(created_at__gte=call.created_at - _TWINS_WITHIN)
-        found = Call.objects.filter(unsettled | meanwhile, run__root__job=run.root_job_id)
-    return list(found.filter(same_write(call)).order_by("created_at", "position")[:_MOST_EFFECTS])
-
-
-def _on_its_target(run: Run, call: Call) -> QuerySet[Call]:
-    """An outside agent that has lost its run starts another, so all of its own count."""
-    beside = same_agent(run, "run__") if run.extent else kin(run, "run__")
-    return Call.objects.filter(beside, tool=call.tool, target=call.target)
-
-
-def owners_refusals(request: Request) -> list[Escalation]:
-    """The same, where an owner refused it in answer to an escalation."""
-    earlier = _alike(request, "lt").values("call")
-    return list(Escalation.objects.filter(call__in=earlier, choice=Choice.REFUSE).order_by("resolved_at"))
-
-
-def _alike(request: Request, side: Literal["lt", "gt"]) -> QuerySet[Request]:
-    """The tree's requests for the same tool and target, before or after this one."""
-    if (call := request.call) is None:
-        return Request.objects.none()
-    alike = Request.objects.filter(_SHOWN, kin(request.run, "run__"), call__tool=call.tool)
-    alike = alike.filter(_beside(call, side, "call__"), call__target=call.target)
-    return alike.order_by("call__created_at", "call__position", "number")
-
-
-def _beside(call: Call, side: Literal["lt", "gt"], through: str = "") -> Q:
-    """Positions order one run's calls. Between runs there is only the clock."""
-    own = Q((f"{through}run", call.run_id))
-    by_position, by_time = (
-        (f"{through}position__{side}", call.position),
-        (f"{through}created_at__{side}", call.created_at),
-    )
-    return (own & Q(by_position)) | (~own & Q(by_time))
 
 
 def approvers(run: Run) -> list[str]:
@@ -264,3 +177,11 @@ def halting_escalations(run_id: UUID) -> QuerySet[Escalation]:
     """The open ones, less those about an item of a batch that still has work to do."""
     at_work = open_calls(run_id).filter(batch__isnull=False).values("batch")
     return open_escalations(run_id).exclude(call__batch__in=at_work)
+
+
+def executed(call: Call) -> str:
+    """The arguments that ran. Blank if it was not applied, or if a restore may have lost a narrowing."""
+    if (attempt := call.applied_attempt) is None:
+        return ""
+    is_in_doubt = attempt.is_suspected and call.escalations.filter(kind=EscalationKind.RESTORED).exists()
+    return "" if is_in_doubt else attempt.arguments

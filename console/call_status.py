@@ -60,8 +60,8 @@ def of(rights: Rights, call_id: UUID, site: str) -> CallStatus:
         needs_person=not outcome.is_final and (is_asked or is_held or bool(blocker) or _is_with_the_owner(seen)),
         arguments=codec.loads(seen.arguments),
         explanation=_explanation(seen, own),
-        executed=codec.loads(attempt.arguments) if attempt else None,
-        withheld={name: Narrowed(requested=asked, granted=ran) for name, (asked, ran) in withheld.items()},
+        executed=codec.loads(ran) if write and (ran := approvals.executed(write)) else None,
+        withheld={name: Narrowed(requested=asked, granted=less) for name, (asked, less) in withheld.items()},
         result=outcome.result,
         error=outcome.error or None,
         reason=outcome.reason if outcome.is_final else run.reason,
@@ -152,6 +152,8 @@ def _applied(call: Call, run: Run) -> str:
     ]
     if withheld:
         lines.append("The rest was withheld on purpose. Do not ask for it again, and report only what ran.")
+    if not approvals.executed(call):
+        lines.append("An approver may have narrowed it, and that record is lost. Report only what its result shows.")
     if attempt and attempt.comment:
         lines.append(f"The approver said: {attempt.comment}")
     if call.read_back == ReadBack.FAILED:

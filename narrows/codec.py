@@ -120,12 +120,20 @@ def storable(value: object, reshape: Reshape | None = None) -> Json:
 def storable_as(declared: TypeAdapter[Any], value: object) -> Json:
     """A result. Its declared type may know how to write what would get a substitute, such as a database's id."""
     stored = storable(value)
-    if declared is not ANYTHING and (lost := dumps(stored).count(UNSTORABLE)):
+    if declared is not ANYTHING and UNSTORABLE in dumps(stored):
         with suppress(Exception):
             if not structure.has_iterator(value):
-                written = storable(declared.dump_python(value, fallback=storable, **_AS_JSON))
-                return written if dumps(written).count(UNSTORABLE) < lost else stored
+                return _mended(stored, storable(declared.dump_python(value, fallback=storable, **_AS_JSON)))
     return stored
+
+
+def _mended(stored: Json, written: Json) -> Json:
+    """With the fields of `stored`: the declared type would drop those of a subclass, and may add an excluded one."""
+    if isinstance(stored, dict) and isinstance(written, dict) and not any(UNSTORABLE in key for key in stored):
+        return {key: _mended(each, written.get(key)) for key, each in stored.items()}
+    if isinstance(stored, list) and isinstance(written, list) and len(stored) == len(written):
+        return list(map(_mended, stored, written))
+    return stored if written is None else written
 
 
 def _storable(value: object, within: tuple[int, ...], reshape: Reshape | None) -> Json:

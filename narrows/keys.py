@@ -51,7 +51,7 @@ def revealed(value: object, data: Json) -> object:
     if isinstance(value, Mapping) and isinstance(data, dict):
         if value.keys() <= data.keys():
             return {name: revealed(each, data[name]) for name, each in value.items()}
-        if len(value) == len(data):
+        if len(value) == len(data) and any(map(_is_opaque, value)):
             return dict(zip(data, map(revealed, value.values(), data.values()), strict=True))
     if (
         structure.is_dataclass(value)

@@ -92,11 +92,10 @@ class Parameters(Mapping[str, Parameter]):
         """`normalise`, for JSON that a person or an agent has written."""
         arguments = self.normalise(given, stored=True)
         for name, data in given.items():
-            if isinstance(data, list | dict):
-                try:
-                    strays.require_none(codec.decode(self[name].adapter, data), data)
-                except Exception as error:
-                    raise InvalidArgument(self._owner, name, explain(error)) from None
+            try:
+                strays.require_none(self[name].adapter, data)
+            except Exception as error:
+                raise InvalidArgument(self._owner, name, explain(error)) from None
         return arguments
 
     def normalise_some(self, given: Mapping[str, object]) -> Arguments:

@@ -3,7 +3,9 @@
 import dataclasses
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, TypeGuard
+from contextlib import suppress
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeGuard, get_type_hints
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -18,12 +20,22 @@ def is_dataclass(value: object) -> TypeGuard["DataclassInstance"]:
 
 def fields(dataclass: "DataclassInstance") -> dict[str, object]:
     """Without those that pydantic is told to exclude, which may be secrets."""
-    resolved = getattr(dataclass, "__pydantic_fields__", {})
-    shown = {}
-    for field in dataclasses.fields(dataclass):
-        marks = [resolved.get(field.name), field.default, *getattr(field.type, "__metadata__", ())]
+    return {name: getattr(dataclass, name) for name in _shown(type(dataclass))}
+
+
+@lru_cache(1_000)
+def _shown(kind: type[Any]) -> list[str]:
+    resolved, hints, shown = getattr(kind, "__pydantic_fields__", {}), {}, []
+    with suppress(NameError, TypeError):  # An annotation may name what only a type checker imports.
+        hints = get_type_hints(kind, include_extras=True)
+    for field in dataclasses.fields(kind):
+        marks = [
+            resolved.get(field.name),
+            field.default,
+            *getattr(hints.get(field.name, field.type), "__metadata__", ()),
+        ]
         if not any(isinstance(mark, FieldInfo) and mark.exclude for mark in marks):
-            shown[field.name] = getattr(dataclass, field.name)
+            shown.append(field.name)
     return shown
 
 

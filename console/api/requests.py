@@ -166,7 +166,7 @@ def list_requests(
 def get_request(request: Caller, request_id: UUID) -> RequestOut:
     found = queries.visible_request(rights(request), request_id)
     return RequestOut.of(request, found, clock.now()).model_copy(
-        update={"warnings": list(Cautions.of(found).sentences())}
+        update={"warnings": list(Cautions.of(rights(request), found).sentences())}
     )
 
 

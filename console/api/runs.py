@@ -8,6 +8,7 @@ from ninja import Router, Status
 from pydantic import BaseModel
 
 from approvals import items
+from approvals.queries import executed
 from console import links, paging, startup, waiting
 from console.api import shapes
 from console.api.callers import Caller, IdempotencyKey, rights
@@ -118,7 +119,7 @@ class WriteOut(BaseModel):
             reason=call.reason,
             key=call.key,
             arguments=stored(call.arguments),
-            executed=stored(call.applied_attempt.arguments) if call.applied_attempt else None,
+            executed=stored(executed(call)),
             result=stored(call.receipt),
             read_back=call.read_back or None,
         )

@@ -143,7 +143,7 @@ def _page(
             "is_filtered": any(visit.asked(name) for name in ("q", "group", "show")),
             "states": [(state, tones.ITEMS[state], states[state]) for state in ItemState if states[state]],
             "unclaimed": states[ItemState.APPROVED],
-            "cautions": Cautions.of(batch),
+            "cautions": Cautions.of(visit.rights, batch),
             "sequels": list(batch.sequels.defer("text").order_by("created_at")),
             "review": review,
         }

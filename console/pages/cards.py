@@ -1,6 +1,6 @@
 """What the page of a single request and the page of a batch have in common."""
 
-from approvals import queries
+from approvals import precedents, queries
 from approvals.actions.grants import Ballot
 from approvals.models import Request, Vote
 from approvals.states import RequestState
@@ -20,7 +20,7 @@ def watched(visit: Visit, request: Request, tally: Tally) -> list[object]:
 
 
 def around(visit: Visit, request: Request, tally: Tally, seat: Seat) -> dict[str, object]:
-    earlier, limit = queries.forerunner(request), ballots.Validity.of(request)
+    earlier, limit = precedents.forerunner(request), ballots.Validity.of(request)
     above = ancestors(request.run)
     # An approval that omits the field has set it to the longest.
     has_set_validity = visit.typed("action") in ("approve", "edit")
@@ -60,7 +60,7 @@ def is_overtaken(visit: Visit, tally: Tally) -> bool:
 def last_approvals(request: Request) -> list[Vote]:
     """Those of the nearest earlier request that had any, from which a pending request's form starts."""
     earlier = request
-    while request.state == RequestState.PENDING and (previous := queries.forerunner(earlier)):
+    while request.state == RequestState.PENDING and (previous := precedents.forerunner(earlier)):
         earlier = previous
         if votes := seats.tally(earlier).counting:
             return votes

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from django.http import HttpResponse, QueryDict
 
-from approvals import queries
+from approvals import precedents, queries
 from approvals.actions.grants import Ballot, FinalCall
 from approvals.cautions import Cautions
 from approvals.items import ItemState
@@ -98,7 +98,7 @@ def request_page(visit: Visit, request_id: UUID) -> HttpResponse:
         return {
             **cards.around(visit, request, tally, seat),
             **_card(visit, request),
-            **_history(request),
+            **_history(visit, request),
             "controls": ballots.controls(request.proposal, posted, _agreed(request, tally), _start(request, tally)),
             "review": review,
         }
@@ -172,8 +172,8 @@ def _card(visit: Visit, request: Request) -> dict[str, object]:
     return {"status": status, "operation": Operation.of(proposal, final), "followed": followed}
 
 
-def _history(request: Request) -> dict[str, object]:
-    cautions, earlier = Cautions.of(request), queries.forerunner(request)
+def _history(visit: Visit, request: Request) -> dict[str, object]:
+    cautions, earlier = Cautions.of(visit.rights, request), precedents.forerunner(request)
     return {
         "cautions": cautions,
         "refusals": [(refused, tones.REQUESTS[refused.state]) for refused in cautions.refusals],
@@ -181,5 +181,5 @@ def _history(request: Request) -> dict[str, object]:
         or "\\n" in facts,
         "earlier_was_refused": earlier in cautions.refusals,
         "differences": comparing.of_requests(earlier.proposal, request.proposal) if earlier else [],
-        "later": queries.successor(request),
+        "later": precedents.successor(request),
     }

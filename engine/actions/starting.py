@@ -113,7 +113,8 @@ def _check_signal(job: AnyJob | None, name: str, value: Json) -> None:
     try:
         definitions.checked_name(name)
         if job and name in job.signals:
-            strays.require_none(codec.decode(job.signals[name].adapter, value), value)
+            codec.decode(job.signals[name].adapter, value)
+            strays.require_none(job.signals[name].adapter, value)
     except Exception as error:
         raise Invalid("invalid_signal", explain(error)) from None
 

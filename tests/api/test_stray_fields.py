@@ -1,16 +1,19 @@
 """A misspelt field inside a model is refused, wherever a person or an agent wrote it."""
 
 from dataclasses import dataclass
+from typing import NotRequired
 
 import pytest
 from pydantic import AliasChoices, BaseModel, Field, RootModel, computed_field, model_validator
+from pydantic.alias_generators import to_camel
+from typing_extensions import TypedDict
 
 from narrows import InvalidArguments, Signal, job, think, tool, toolset
 from narrows.parameters import Parameters
 from tests.support.providers import call
 
 
-class Credit(BaseModel):
+class Credit(BaseModel, frozen=True):
     ticket: str = Field(alias="ticketId")
     amount: int = 50
 
@@ -43,6 +46,30 @@ class Renaming(BaseModel):
         return self.a + self.b
 
 
+class Loose(TypedDict):
+    ticket: str
+    amount: NotRequired[int]
+
+
+class Stamped(BaseModel):
+    ticket: str
+    by: str = ""
+
+    @model_validator(mode="after")
+    def _stamp(self):
+        self.by = "desk"
+        return self
+
+
+@dataclass
+class Line:
+    unit_price: int
+
+
+class Order(BaseModel, alias_generator=to_camel):
+    order_lines: list[Line]
+
+
 MISSPELT = {"ticket": "T4", "ammount": 5}
 
 
@@ -53,18 +80,21 @@ def receive(kind, data):
 
 
 @pytest.mark.parametrize(
-    ("kind", "data", "path"),
+    ("kind", "data"),
     [
-        (Credit, MISSPELT, "ammount"),
-        (Credit, {"ticketId": "T4", "ammount": 5}, "ammount"),
-        (Case, {"credits": {"7": [MISSPELT]}}, "credits.7.0.ammount"),
-        (Case, {"note": {"txt": "a"}}, "note.txt"),
-        (Lenient, {"other": 1, "credit": MISSPELT}, "credit.ammount"),
-        (RootModel[dict[str, Credit]], {"a": MISSPELT}, "a.ammount"),
+        (Credit, MISSPELT),
+        (Credit, {"ticketId": "T4", "ammount": 5}),
+        (Case, {"credits": {"7": [MISSPELT]}}),
+        (Case, {"note": {"ammount": "a"}}),
+        (RootModel[dict[str, Credit]], {"a": MISSPELT}),
+        (frozenset[Credit], [MISSPELT]),
+        (Note | Credit, MISSPELT),
+        (Loose, MISSPELT),
+        (Stamped, MISSPELT),
     ],
 )
-def test_a_field_that_would_be_dropped_is_named(kind, data, path):
-    with pytest.raises(InvalidArguments, match=f"it: {path}: no such field"):
+def test_a_field_that_would_be_dropped_is_named(kind, data):
+    with pytest.raises(InvalidArguments, match="it: it has no field 'ammount'"):
         receive(kind, data)
 
 
@@ -75,6 +105,8 @@ def test_a_field_that_would_be_dropped_is_named(kind, data, path):
         (Lenient, {"other": 1}, {"credit": None}),
         (Renaming, {"first": 1, "second": 2}, {"a": 1, "b": 2}),
         (Renaming, {"a": 1, "b": 2, "total": 3}, {"a": 1, "b": 2}),
+        (Order, {"orderLines": [{"unitPrice": 1}]}, {"order_lines": [{"unit_price": 1}]}),
+        (list[Note | Credit], [{"ticket": "T4"}], [{"ticket": "T4", "amount": 50}]),
         (dict[str, int], {"any": 1}, {"any": 1}),
     ],
 )
@@ -103,10 +135,10 @@ def test_an_input_a_call_and_a_signal_are_all_held_to_it(world):
         (f"runs/{run.id}/signals/answer", {"value": MISSPELT}),
     ):
         refused = client.post(f"/api/v1/{path}", body, "application/json", headers={"Idempotency-Key": path})
-        assert (refused.status_code, "ammount: no such field" in refused.json()["detail"]) == (422, True)
+        assert (refused.status_code, "no field 'ammount'" in refused.json()["detail"]) == (422, True)
 
 
 def test_a_model_is_told_of_its_misspelling_and_nobody_is_asked(world, llm):
     model = llm.model(call("credit", what=MISSPELT), "Done.")
     run = world.start(job(tools=[credit], name="clerk")(lambda: think(str, "Credit.", models=[model], tools=[credit])))
-    assert (run.requests.count(), "ammount: no such field" in run.calls.get().reason) == (0, True)
+    assert (run.requests.count(), "no field 'ammount'" in run.calls.get().reason) == (0, True)

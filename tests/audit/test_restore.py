@@ -178,3 +178,17 @@ def test_a_write_that_was_narrowed_after_the_backup_is_never_shown_as_sent_whole
     assert run.reason == "refund was applied after the backup, perhaps with less than was asked."
     [write] = world.api(world.auditor).get("/api/v1/audit/writes").json()["items"]
     assert (write["state"], write["grant"], write["executed"]) == ("applied", "restored", None)
+
+
+def test_an_outside_agent_is_not_told_that_a_write_ran_whole_if_its_narrowing_may_be_lost(world, psp):
+    world.deploy(toolset("desk", tools=refund_tools(psp)))
+    wanted = calling.Wanted("desk", "refund", {"payment_id": "p1", "cents": 900})
+    made = calling.call(world.agent, world.catalog, wanted, key="k")
+    world.settle()
+    with lost(world):
+        world.approve(made.run, narrow={"cents": 5})
+    world.resolve(made.run, "applied", receipt={"id": 1})
+    client = world.api(world.agent)
+    told = client.get(f"/api/v1/calls/{made.id}").json()
+    assert (told["state"], told["executed"], "may have narrowed it" in told["message"]) == ("applied", None, True)
+    assert client.get(f"/api/v1/runs/{made.run_id}/writes").json()["items"][0]["executed"] is None

@@ -74,7 +74,7 @@ def test_a_vote_cannot_exclude_everything_or_a_stranger_or_narrow_or_be_on_one_i
     for ballot in ({"exclude": ids(request, *shop.prices)}, {"exclude": ids(other, A)}, {"narrow": {"price": 1}}):
         with pytest.raises(Invalid):
             world.vote(request, **ballot)
-    with pytest.raises(NotFound, match="no such request"):
+    with pytest.raises(NotFound, match="an item of a batch"):
         world.vote(request.items.first())
     assert not request.votes.exists()
 

@@ -11,6 +11,7 @@ from audit import clock
 from engine.actions import calling, starting
 from engine.faults import Point
 from narrows import Applied, NotApplied, batch, job, think, tool, toolset
+from principals.roles import Role
 from tests.support.payments import refund_job, refund_tools
 from tests.support.providers import call
 
@@ -228,3 +229,13 @@ def test_another_runs_equal_write_is_told_only_if_it_was_applied_while_this_one_
     world.vote(second, "deny", reason="Started twice.")
     world.skip(1)
     assert warnings(world, world.pending(world.start(refunds))) == []
+
+
+def test_an_agent_is_not_told_of_another_agents_run(world, psp):
+    world.start(refund_job(psp))
+    other = world.account("other", Role.AGENT)
+    run = starting.start(other, world.catalog, "refund_order", {}).run
+    world.settle()
+    asked = world.pending(run)
+    assert len(warnings(world, asked)) == 1
+    assert world.api(other).get(f"/api/v1/requests/{asked.id}").json()["warnings"] == []

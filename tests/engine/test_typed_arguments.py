@@ -1,13 +1,14 @@
 """Keys, joins and names for arguments that are models, unions or custom types: different ones are never confused."""
 
 import itertools
+from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cached_property
 from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from narrows import batch, codec, job, phase, sleep, step, tool, toolset
 from tests.engine.test_records import asked
@@ -388,3 +389,38 @@ def test_a_result_that_never_ends_is_not_read_for_its_ids(world):
 
     run = world.start(job(name="make")(lambda: stream()[1]))
     assert codec.loads(run.result) == "<unstorable count>"
+
+
+def test_a_changed_id_under_an_alias_is_another_write(world):
+    class Payment(BaseModel):
+        cents: int
+        account: Id = Field(alias="accountId")
+
+    @tool.write(target="bank")
+    def pay(payment: Payment) -> None: ...
+
+    def paying(account):
+        return job(tools=[pay], name="make")(lambda: pay({"accountId": Oid(account), "cents": 5}).receipt)
+
+    run = world.start(paying("a"))
+    world.deploy(paying("b"))
+    assert world.escalation(world.approve(run)).kind == "changed_code"
+
+
+def test_a_receipt_keeps_the_fields_of_a_subclass_and_gains_no_excluded_one():
+    class Answer(BaseModel):
+        id: JsonId
+
+    class Full(Answer, arbitrary_types_allowed=True):
+        refund: str
+        client: Oid
+
+    @dataclass
+    class Login:
+        token: "Annotated[str, Field(exclude=True)]"
+
+    receipt = (Full(id="a", refund="re_1", client=Oid("")), {"login": Login("secret")})
+    assert codec.storable_as(TypeAdapter(tuple[Answer, dict]), receipt) == [
+        {"id": "a", "refund": "re_1", "client": "<unstorable Oid>"},
+        {"login": {}},
+    ]

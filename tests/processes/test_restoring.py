@@ -44,7 +44,8 @@ def test_back_up_approve_and_apply_restore_and_nothing_is_applied_again(install,
     both.json("POST", f"/freezes/{both.items('freezes')[0]['id']}/lift")
     answer = {"choice": "applied", "reason": "It is in the ledger.", "receipt": {}}
     both.json("POST", f"/escalations/{both.escalation(run)['id']}/resolve", answer)
-    assert (narrowed := both.escalation(run))["kind"] == "restored"
+    narrowed = both.escalation(run)
+    assert narrowed["kind"] == "restored"
     both.json("POST", f"/escalations/{narrowed['id']}/resolve", {"choice": "continue", "reason": "It ran in full."})
     agent.until_state(run, "verified")
     assert len((install.folder / "ledger.jsonl").read_text().splitlines()) == 1
