@@ -42,13 +42,15 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def until(probe: Callable[[], T | None], what: str | Callable[[], str], seconds: float = 90) -> T:
+def until(
+    probe: Callable[[], T | None], what: str | Callable[[], str], seconds: float = 90, *, longest_pause: float = 0.05
+) -> T:
     """The first true value of `probe()`. The limit only ends a wait that has hung."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := probe()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > seconds:
             raise GaveUp(f"Gave up waiting for {what() if callable(what) else what}.")
-        time.sleep(0.05)
+        time.sleep(min(0.05 + waited / 5, longest_pause))
     return value
 
 

@@ -31,8 +31,10 @@ _ONE_PROFILE_IS_ENOUGH = (
     "tests/api/test_votes.py::test_no_body_widens_a_scope",
     "tests/pages/test_narrowing.py::test_no_form_input_widens_a_scope",
 )
-# So that no worker is left alone with one of them at the end.
-_SLOWEST_FIRST = ("tests/model", "tests/processes", "tests/examples", "tests/outside", "tests/testing")
+_SLOW = (
+    *("tests/model", "tests/processes", "tests/examples", "tests/outside", "tests/testing", "tests/cli"),
+    *("tests/pages/test_in_chromium.py", "tests/team/test_with_a_worker.py"),
+)
 _unguarded = []
 
 hypothesis_settings.register_profile(
@@ -44,6 +46,7 @@ providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_configure(config):
+    gc.set_threshold(50_000)
     config.addinivalue_line("markers", "production: runs only on PostgreSQL and Redis")
     config.addinivalue_line("markers", "embedded: runs only on SQLite")
 
@@ -58,13 +61,21 @@ def pytest_collection_modifyitems(config, items):
         return not PRODUCTION or (repeats and not item.nodeid.startswith(_ONE_PROFILE_IS_ENOUGH))
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
-    items[:] = sorted(filter(wanted, items), key=lambda item: not item.nodeid.startswith(_SLOWEST_FIRST))
+    items[:] = _mixed(list(filter(wanted, items)))
+
+
+def _mixed(items):
+    """Many slow files mostly wait, so the others run between them. None is left for one worker at the end."""
+    files, place = list(dict.fromkeys(item.nodeid.partition("::")[0] for item in items)), {}
+    for is_slow, share in ((True, 0.6), (False, 1)):
+        alike = [file for file in files if file.startswith(_SLOW) == is_slow]
+        place |= {file: share * index / len(alike) for index, file in enumerate(alike)}
+    return sorted(items, key=lambda item: place[item.nodeid.partition("::")[0]])
 
 
 def pytest_collection_finish():
     """Every test module and its libraries are now loaded, and each full collection would walk through them again."""
     gc.freeze()
-    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)

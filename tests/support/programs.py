@@ -1,13 +1,17 @@
 """Finding, starting and waiting for real programs, as the benchmarks do. A missing one skips the test."""
 
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
 from benchmarks import programs
-from benchmarks.programs import ROOT, free_port, is_listening, until
+from benchmarks.programs import ROOT, free_port, is_listening
 
 __all__ = ["ROOT", "find", "free_port", "is_listening", "skipping_if_missing", "until"]
+
+# Most probes are requests, and twenty a second take the core from what is being waited for.
+until = partial(programs.until, longest_pause=0.3)
 
 
 @contextmanager

@@ -4,11 +4,14 @@ Its arguments are `start` or `resume`, and a folder for its state. Its model is 
 and then repeats what it was told. Like some providers, it gives its calls the same ids in every conversation.
 """
 
+import gc
 import json
 import sys
 from pathlib import Path
 
 from narrows import Client
+
+gc.disable()  # It would take a sixth of the time that a framework needs to load.
 
 RESUMES, FOLDER = sys.argv[1] == "resume", Path(sys.argv[2])
 STATE = FOLDER / "state.json"
