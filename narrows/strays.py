@@ -23,7 +23,8 @@ def require_none(adapter: TypeAdapter[Any], data: Json) -> None:
         if any(node.get("extra_fields_behavior") in ("allow", "ignore") for node in nodes):
             return
         strays = Counter(str(fault["loc"][-1]) for fault in error.errors() if fault["type"] in _STRAY)
-        computed = {node.get(key) for node in nodes if "property_name" in node for key in ("property_name", "alias")}
+        properties = [node for node in nodes if node.get("type") == "computed-field"]
+        computed = {node.get(key) for node in properties for key in ("property_name", "alias")}
         if strays and computed.isdisjoint(strays):
             ((name, _),) = strays.most_common(1)  # In a union, the one that no member has.
             raise ValueError(f"it has no field {codec.shorten(codec.clean(name), 100)!r}.") from None
@@ -32,7 +33,7 @@ def require_none(adapter: TypeAdapter[Any], data: Json) -> None:
 def _nodes(schema: object) -> Iterator[Mapping[str, Any]]:
     if isinstance(schema, dict):
         yield schema
-        schema = [each for key, each in schema.items() if key != "default"]
+        schema = [schema.get("schema")] if schema.get("type") == "default" else list(schema.values())
     if isinstance(schema, list | tuple):
         for each in schema:
             yield from _nodes(each)

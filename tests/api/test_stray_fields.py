@@ -70,6 +70,17 @@ class Order(BaseModel, alias_generator=to_camel):
     order_lines: list[Line]
 
 
+class Listing(BaseModel):
+    """Its fields have names that pydantic's own schema uses."""
+
+    property_name: str = ""
+    ticket: str = ""
+
+
+class Fallback(BaseModel):
+    default: Lenient
+
+
 MISSPELT = {"ticket": "T4", "ammount": 5}
 
 
@@ -91,6 +102,7 @@ def receive(kind, data):
         (Note | Credit, MISSPELT),
         (Loose, MISSPELT),
         (Stamped, MISSPELT),
+        (Listing, MISSPELT),
     ],
 )
 def test_a_field_that_would_be_dropped_is_named(kind, data):
@@ -103,6 +115,7 @@ def test_a_field_that_would_be_dropped_is_named(kind, data):
     [
         (Credit, {"ticketId": "T4"}, {"ticket": "T4", "amount": 50}),
         (Lenient, {"other": 1}, {"credit": None}),
+        (Fallback, {"default": {"other": 1}}, {"default": {"credit": None}}),
         (Renaming, {"first": 1, "second": 2}, {"a": 1, "b": 2}),
         (Renaming, {"a": 1, "b": 2, "total": 3}, {"a": 1, "b": 2}),
         (Order, {"orderLines": [{"unitPrice": 1}]}, {"order_lines": [{"unit_price": 1}]}),
