@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 from uuid import UUID
 
-from approvals import items, precedents
+from approvals import items, precedents, queries
 from approvals.models import Escalation, Request
 from approvals.states import LIVE
 from principals.roles import Rights
@@ -20,6 +20,7 @@ class Cautions:
     refusals: list[Request]
     owners_refusals: list[Escalation]
     effects: list[Call]
+    effects_in_doubt: list[Call]
     twins: list[Call]
     repeated_items: set[UUID]
     sent_before: int
@@ -29,10 +30,12 @@ class Cautions:
     @classmethod
     def of(cls, rights: Rights, request: Request) -> Self:
         root, has_open_items = request.run.root, request.is_batch and request.state in LIVE
+        effects = precedents.earlier_effects(request)
         return cls(
             refusals=precedents.earlier_refusals(request),
             owners_refusals=precedents.owners_refusals(request),
-            effects=precedents.earlier_effects(request),
+            effects=effects,
+            effects_in_doubt=list(filter(queries.may_have_been_narrowed, effects)),
             twins=precedents.twins(rights, request),
             repeated_items=items.repeated(request) if has_open_items else set(),
             sent_before=items.sent_before(request) if has_open_items else int(request.proposal.sent_before),
@@ -49,6 +52,8 @@ class Cautions:
         yield from (f"An owner refused this earlier: {each.reason}" for each in self.owners_refusals)
         for call in self.effects:
             how = "narrowed, and this may ask for what was withheld" if call.withheld else "with these arguments"
+            if call in self.effects_in_doubt:
+                how = "and a restore has lost whether it was narrowed"
             yield f"{call.tool} has already been applied to this target, {how}."
         for call, how in self.told_twins:
             yield f"The same write {how}, in run {call.run_id}."

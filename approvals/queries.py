@@ -181,7 +181,9 @@ def halting_escalations(run_id: UUID) -> QuerySet[Escalation]:
 
 def executed(call: Call) -> str:
     """The arguments that ran. Blank if it was not applied, or if a restore may have lost a narrowing."""
-    if (attempt := call.applied_attempt) is None:
-        return ""
-    is_in_doubt = attempt.is_suspected and call.escalations.filter(kind=EscalationKind.RESTORED).exists()
-    return "" if is_in_doubt else attempt.arguments
+    return "" if (attempt := call.applied_attempt) is None or may_have_been_narrowed(call) else attempt.arguments
+
+
+def may_have_been_narrowed(call: Call) -> bool:
+    attempt = call.applied_attempt
+    return bool(attempt and attempt.is_suspected) and call.escalations.filter(kind=EscalationKind.RESTORED).exists()

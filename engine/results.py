@@ -52,8 +52,9 @@ def _filled(decoded: object, data: Json) -> Json:
         ]
     elif structure.is_dataclass(decoded):
         parts = structure.fields(decoded)
-        fields = [field for field in dataclasses.fields(decoded) if field.init and field.name in parts]
-        fresh = [field.name for field in fields if field.default_factory is not dataclasses.MISSING]
+        given = [field.name for field in dataclasses.fields(decoded) if field.init and field.name in parts]
+        factories = {name for name, (_, factory) in structure.defaults(decoded).items() if factory}
+        fresh = [name for name in given if name in factories]
     else:
         parts, fresh = decoded if isinstance(decoded, dict) else {}, []
     made = {name: codec.storable(parts[name]) for name in fresh}

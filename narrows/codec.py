@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, JsonValue, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from narrows import concealing, limits, structure
+from narrows import concealing, declarations, limits, structure
 
 Json: TypeAlias = JsonValue
 Arguments: TypeAlias = dict[str, Json]
@@ -119,21 +119,42 @@ def storable(value: object, reshape: Reshape | None = None) -> Json:
 
 def storable_as(declared: TypeAdapter[Any], value: object) -> Json:
     """A result. Its declared type may know how to write what would get a substitute, such as a database's id."""
-    stored = storable(value)
-    if declared is not ANYTHING and UNSTORABLE in dumps(stored):
+    if declared is ANYTHING:
+        return storable(value)
+    with suppress(Exception):
+        if declarations.excluded(declared, of_typed_dicts=True):  # A dict does not know what its type excludes.
+            shown = declared.dump_python(value, round_trip=True, by_alias=False, warnings=False)
+            return _storable_as(declared, value, shown)
+    return _storable_as(declared, value, value)
+
+
+def _storable_as(declared: TypeAdapter[Any], value: object, shown: object) -> Json:
+    if _has_substitute(stored := storable(shown)):
         with suppress(Exception):
             if not structure.has_iterator(value):
-                return _mended(stored, storable(declared.dump_python(value, fallback=storable, **_AS_JSON)))
+                written = storable(declared.dump_python(value, fallback=storable, **_AS_JSON))
+                return _mended(storable(shown, _set_as_one), written)
     return stored
 
 
+def _has_substitute(stored: Json) -> bool:
+    return UNSTORABLE in dumps(stored)
+
+
+def _set_as_one(value: object) -> object:
+    """Its members have no places by which to pair them."""
+    return f"{UNSTORABLE}set>" if isinstance(value, set | frozenset) and _has_substitute(storable(value)) else value
+
+
 def _mended(stored: Json, written: Json) -> Json:
-    """With the fields of `stored`: the declared type would drop those of a subclass, and may add an excluded one."""
+    """Only the substitutes are replaced: the declared type would drop a subclass's fields, and may show a secret."""
+    if written is None or not _has_substitute(stored):
+        return stored
     if isinstance(stored, dict) and isinstance(written, dict) and not any(UNSTORABLE in key for key in stored):
         return {key: _mended(each, written.get(key)) for key, each in stored.items()}
     if isinstance(stored, list) and isinstance(written, list) and len(stored) == len(written):
         return list(map(_mended, stored, written))
-    return stored if written is None else written
+    return written
 
 
 def _storable(value: object, within: tuple[int, ...], reshape: Reshape | None) -> Json:
@@ -202,10 +223,10 @@ def restore(adapter: TypeAdapter[Any], data: Json) -> Any:
         return loads(dumps(data))
 
 
-def exact(adapter: TypeAdapter[Any], value: object) -> Json:
+def exact(adapter: TypeAdapter[Any], value: object, *, exclude_unset: bool = False) -> Json:
     """The value as JSON data with its sets sorted. Raises ValueError where that would lose something."""
     _check_nesting(value)
-    data = adapter.dump_python(value, **_AS_JSON)
+    data = adapter.dump_python(value, exclude_unset=exclude_unset, **_AS_JSON)
     settled = _settle(value, data, 1)
     dumps(settled).encode()
     concealing.require_none(settled)

@@ -43,7 +43,7 @@ def fields_of(model: BaseModel) -> dict[str, object]:
 
 
 def revealed(value: object, data: Json) -> object:
-    """The value, with only its opaque parts taken from its JSON form, which has defaults and no classes."""
+    """The value, with only its opaque parts taken from its own JSON form, which has defaults and no classes."""
     if not _is_opaque(value):
         return value
     if isinstance(value, list | tuple) and isinstance(data, list) and len(value) == len(data):
@@ -51,7 +51,7 @@ def revealed(value: object, data: Json) -> object:
     if isinstance(value, Mapping) and isinstance(data, dict):
         if value.keys() <= data.keys():
             return {name: revealed(each, data[name]) for name, each in value.items()}
-        if len(value) == len(data) and any(map(_is_opaque, value)):
+        if len(value) == len(data):
             return dict(zip(data, map(revealed, value.values(), data.values()), strict=True))
     if (
         structure.is_dataclass(value)
@@ -80,7 +80,7 @@ def _chosen_fields(value: object) -> dict[str, object] | None:
     if isinstance(value, BaseModel):
         return {name: each for name, each in fields_of(value).items() if _was_chosen(value, name)}
     if structure.is_dataclass(value):
-        defaults = {field.name: (field.default, field.default_factory) for field in dataclasses.fields(value)}
+        defaults = structure.defaults(value)
         return {name: each for name, each in structure.fields(value).items() if not _is_default(each, *defaults[name])}
     return None
 

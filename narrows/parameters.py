@@ -10,7 +10,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
-from narrows import codec, limits, strays
+from narrows import codec, declarations, limits, strays
 from narrows.codec import Arguments, Json
 from narrows.errors import InvalidArguments
 
@@ -97,6 +97,13 @@ class Parameters(Mapping[str, Parameter]):
             except Exception as error:
                 raise InvalidArgument(self._owner, name, explain(error)) from None
         return arguments
+
+    def validated(self, name: str, given: object) -> object:
+        """Unlike a decoded argument, it knows which of its fields were set."""
+        try:
+            return self[name].adapter.validate_python(given, by_name=True)
+        except Exception as error:
+            raise InvalidArgument(self._owner, name, explain(error)) from None
 
     def normalise_some(self, given: Mapping[str, object]) -> Arguments:
         self._require_known(given)
@@ -219,6 +226,11 @@ def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:
         raise ValueError(f"Parameter {name} has a type that JSON cannot describe.") from None
     if '"writeOnly":true' in codec.dumps(schema):
         raise ValueError(f"Parameter {name} holds a secret, and arguments are shown. Use a credentials hook.")
+    for hidden in declarations.excluded(adapter):
+        raise ValueError(
+            f"Parameter {name} excludes its field {hidden}, which would be lost, since only what is shown is "
+            "passed on. Use a class without `exclude`."
+        )
     if default is not declared.empty and field is not default:
         return Parameter(name, annotation, adapter, schema, lambda: default)
     from_field = None if field.is_required() else lambda: field.get_default(call_default_factory=True)

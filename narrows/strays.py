@@ -1,39 +1,60 @@
 """Fields that pydantic would drop without a word. One that is misspelt must not become its default."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from narrows import codec
+from narrows import codec, declarations
 from narrows.codec import Json
 
 _STRAY = ("extra_forbidden", "unexpected_keyword_argument")
+_MOST_TRIED = 20
+"""Each name that is tried validates all the data again."""
+
+_Place = Sequence[int | str]
 
 
 def require_none(adapter: TypeAdapter[Any], data: Json) -> None:
     """For valid data from outside. Raises ValueError, unless one of the type's classes sets `extra` itself."""
-    if not isinstance(data, list | dict):
+    if not isinstance(data, list | dict) or not (places := _undeclared(adapter, data)):
         return
+    whole = _as_set(adapter, data)
+    is_steady = whole == _as_set(adapter, data)
+    for name, _ in Counter(place[-1] for place in places).most_common(_MOST_TRIED):
+        # A validator may have read it, or it may belong to another member of a union.
+        if not is_steady or whole == _as_set(adapter, _without(data, [at for at in places if at[-1] == name])):
+            raise ValueError(f"it has no field {codec.shorten(codec.clean(str(name)), 100)!r}.")
+
+
+def _undeclared(adapter: TypeAdapter[Any], data: Json) -> list[_Place]:
     try:
         adapter.validate_json(codec.dumps(data), by_name=True, extra="forbid")
     except ValidationError as error:
-        nodes = list(_nodes(adapter.core_schema))
-        if any(node.get("extra_fields_behavior") in ("allow", "ignore") for node in nodes):
-            return
-        strays = Counter(str(fault["loc"][-1]) for fault in error.errors() if fault["type"] in _STRAY)
-        properties = [node for node in nodes if node.get("type") == "computed-field"]
-        computed = {node.get(key) for node in properties for key in ("property_name", "alias")}
-        if strays and computed.isdisjoint(strays):
-            ((name, _),) = strays.most_common(1)  # In a union, the one that no member has.
-            raise ValueError(f"it has no field {codec.shorten(codec.clean(name), 100)!r}.") from None
+        if not declarations.takes_extra(adapter):
+            derived = declarations.derived(adapter)
+            return [each["loc"] for each in error.errors() if each["type"] in _STRAY and each["loc"][-1] not in derived]
+    return []
 
 
-def _nodes(schema: object) -> Iterator[Mapping[str, Any]]:
-    if isinstance(schema, dict):
-        yield schema
-        schema = [schema.get("schema")] if schema.get("type") == "default" else list(schema.values())
-    if isinstance(schema, list | tuple):
-        for each in schema:
-            yield from _nodes(each)
+def _as_set(adapter: TypeAdapter[Any], data: Json) -> Json:
+    """What the data sets, or None if it is not valid."""
+    try:
+        return codec.exact(adapter, codec.decode(adapter, data), exclude_unset=True)
+    except Exception:
+        return None
+
+
+def _without(data: Json, places: list[_Place]) -> Json:
+    copy: Json = codec.loads(codec.dumps(data))
+    for *path, name in places:
+        part = copy
+        for step in path:  # A step that leads nowhere names a member of a union.
+            if isinstance(part, dict):
+                part = part.get(str(step), part)
+            elif isinstance(part, list) and isinstance(step, int) and step < len(part):
+                part = part[step]
+        if isinstance(part, dict):
+            part.pop(str(name), None)
+    return copy

@@ -1,13 +1,14 @@
 """What a value is made of."""
 
 import dataclasses
+import inspect
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeGuard, get_type_hints
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic.fields import FieldInfo
 
 if TYPE_CHECKING:
@@ -20,23 +21,46 @@ def is_dataclass(value: object) -> TypeGuard["DataclassInstance"]:
 
 def fields(dataclass: "DataclassInstance") -> dict[str, object]:
     """Without those that pydantic is told to exclude, which may be secrets."""
-    return {name: getattr(dataclass, name) for name in _shown(type(dataclass))}
+    shown = {}
+    for name, marks in _marks(type(dataclass)).items():
+        if not any(mark.exclude for mark in marks):
+            value = getattr(dataclass, name)
+            if not any(mark.exclude_if(value) for mark in marks if mark.exclude_if):
+                shown[name] = value
+    return shown
+
+
+def defaults(dataclass: "DataclassInstance") -> dict[str, tuple[object, object]]:
+    """Each field's default, and its factory or None."""
+    found: dict[str, tuple[object, object]] = {}
+    for field in dataclasses.fields(dataclass):
+        declared = field.default if isinstance(field.default, FieldInfo) else field
+        factory = declared.default_factory
+        found[field.name] = (declared.default, None if factory is dataclasses.MISSING else factory)
+    return found
 
 
 @lru_cache(1_000)
-def _shown(kind: type[Any]) -> list[str]:
-    resolved, hints, shown = getattr(kind, "__pydantic_fields__", {}), {}, []
-    with suppress(NameError, TypeError):  # An annotation may name what only a type checker imports.
-        hints = get_type_hints(kind, include_extras=True)
+def _marks(kind: type[Any]) -> dict[str, list[FieldInfo]]:
+    resolved, found = getattr(kind, "__pydantic_fields__", {}), {}
     for field in dataclasses.fields(kind):
         marks = [
             resolved.get(field.name),
             field.default,
-            *getattr(hints.get(field.name, field.type), "__metadata__", ()),
+            Field(exclude=field.metadata.get("exclude") is True),
+            *getattr(_hint(kind, field), "__metadata__", ()),
         ]
-        if not any(isinstance(mark, FieldInfo) and mark.exclude for mark in marks):
-            shown.append(field.name)
-    return shown
+        found[field.name] = [mark for mark in marks if isinstance(mark, FieldInfo)]
+    return found
+
+
+def _hint(kind: type[Any], field: dataclasses.Field[Any]) -> object:
+    """One at a time, since another field's may name what only a type checker imports."""
+    owner = next((base for base in kind.__mro__ if field.name in inspect.get_annotations(base)), kind)
+    alone = type("Alone", (), {"__annotations__": {"it": field.type}, "__module__": owner.__module__})
+    with suppress(NameError, TypeError, AttributeError):
+        return get_type_hints(alone, include_extras=True)["it"]
+    return field.type
 
 
 def parts(value: object) -> Iterable[object] | None:

@@ -7,12 +7,12 @@ from uuid import UUID
 from engine.catalog import AnyWrite
 from narrows import InvalidArguments, Prepared, PreparedJob, codec, keys
 from narrows.codec import Arguments
-from narrows.parameters import explain
+from narrows.parameters import Parameters, explain
 from runs.models import Call
 
 
 def validate(prepared: Prepared[Any] | PreparedJob[Any]) -> Arguments:
-    parameters = (prepared.tool if isinstance(prepared, Prepared) else prepared.job).parameters
+    parameters = _parameters(prepared)
     return parameters.receive(prepared.given) if prepared.as_data else parameters.normalise(prepared.given)
 
 
@@ -28,13 +28,22 @@ def names(tool: AnyWrite, arguments: Arguments) -> tuple[str, str]:
 def given_digest(prepared: Prepared[Any] | PreparedJob[Any]) -> str:
     """Of the arguments before validation, whose answer can change with time or a deploy."""
     if keys.OPAQUE in (given := keys.text(prepared.given)):
-        # Only the parameter's type knows how such a value is written.
         with suppress(InvalidArguments):
-            arguments = validate(prepared)
-            shown = {name: keys.revealed(value, arguments[name]) for name, value in prepared.given.items()}
-            opaque = [name for name, value in shown.items() if keys.OPAQUE in keys.text(value)]
-            return keys.digest(shown | {name: arguments[name] for name in opaque})
+            arguments, parameters = validate(prepared), _parameters(prepared)
+            return keys.digest({name: _shown(parameters, name, it, arguments) for name, it in prepared.given.items()})
     return codec.digest(given)
+
+
+def _shown(parameters: Parameters, name: str, given: object, arguments: Arguments) -> object:
+    """Only its type can write an opaque part, and only once validated, which may rename and reorder what was given."""
+    if keys.OPAQUE not in keys.text(given):
+        return given
+    shown = keys.revealed(parameters.validated(name, given), arguments[name])
+    return arguments[name] if keys.OPAQUE in keys.text(shown) else shown
+
+
+def _parameters(prepared: Prepared[Any] | PreparedJob[Any]) -> Parameters:
+    return (prepared.tool if isinstance(prepared, Prepared) else prepared.job).parameters
 
 
 def key_of(call: Call, seed: str) -> UUID:

@@ -1,7 +1,8 @@
 """A misspelt field inside a model is refused, wherever a person or an agent wrote it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NotRequired
+from uuid import UUID, uuid4
 
 import pytest
 from pydantic import AliasChoices, BaseModel, Field, RootModel, computed_field, model_validator
@@ -81,6 +82,25 @@ class Fallback(BaseModel):
     default: Lenient
 
 
+class InDollars(Credit, frozen=True):
+    @model_validator(mode="before")
+    @classmethod
+    def _from_dollars(cls, data):
+        return data | {"amount": data["dollars"] * 100} if "dollars" in data else data
+
+
+@dataclass
+class Totalled:
+    a: int
+    total: int = field(init=False, default=0)
+
+
+@dataclass
+class Traced:
+    ticket: str
+    trace: UUID = field(default_factory=uuid4)
+
+
 MISSPELT = {"ticket": "T4", "ammount": 5}
 
 
@@ -103,6 +123,10 @@ def receive(kind, data):
         (Loose, MISSPELT),
         (Stamped, MISSPELT),
         (Listing, MISSPELT),
+        (Traced, MISSPELT),
+        (Renaming, {"a": 1, "total": 1, "ammount": 5}),
+        (InDollars, {"dollars": 1} | MISSPELT),
+        (Credit | Case, {"credits": {"7": [MISSPELT]}}),
     ],
 )
 def test_a_field_that_would_be_dropped_is_named(kind, data):
@@ -118,6 +142,9 @@ def test_a_field_that_would_be_dropped_is_named(kind, data):
         (Fallback, {"default": {"other": 1}}, {"default": {"credit": None}}),
         (Renaming, {"first": 1, "second": 2}, {"a": 1, "b": 2}),
         (Renaming, {"a": 1, "b": 2, "total": 3}, {"a": 1, "b": 2}),
+        (InDollars, {"ticket": "T4", "dollars": 5}, {"ticket": "T4", "amount": 500}),
+        (Totalled, {"a": 1, "total": 0}, {"a": 1, "total": 0}),
+        (Note | Renaming, {"a": 1, "b": 2, "total": 3}, {"a": 1, "b": 2}),
         (Order, {"orderLines": [{"unitPrice": 1}]}, {"order_lines": [{"unit_price": 1}]}),
         (list[Note | Credit], [{"ticket": "T4"}], [{"ticket": "T4", "amount": 50}]),
         (dict[str, int], {"any": 1}, {"any": 1}),

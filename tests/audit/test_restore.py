@@ -15,6 +15,7 @@ from engine.actions import calling, freezing, restoring, starting
 from engine.faults import Point
 from narrows import Cron, Idempotent, Signal, job, sleep, toolset
 from runs.models import Run
+from tests.engine.test_twins import page, warnings
 from tests.pages.reading import Page
 from tests.pages.scenes import address
 from tests.support.history import verified
@@ -192,3 +193,21 @@ def test_an_outside_agent_is_not_told_that_a_write_ran_whole_if_its_narrowing_ma
     told = client.get(f"/api/v1/calls/{made.id}").json()
     assert (told["state"], told["executed"], "may have narrowed it" in told["message"]) == ("applied", None, True)
     assert client.get(f"/api/v1/runs/{made.run_id}/writes").json()["items"][0]["executed"] is None
+
+
+def test_an_approver_is_not_told_that_a_write_ran_whole_if_its_narrowing_may_be_lost(world, psp):
+    world.deploy(toolset("desk", tools=refund_tools(psp)))
+    wanted = calling.Wanted("desk", "refund", {"payment_id": "p1", "cents": 900})
+    made = calling.call(world.agent, world.catalog, wanted, key="first")
+    world.settle()
+    with lost(world):
+        world.approve(made.run, narrow={"cents": 5})
+    world.resolve(made.run, "applied", receipt={"id": 1})
+    world.resolve(made.run, "continue")
+    world.skip(1)
+    again = calling.call(world.agent, world.catalog, wanted, key="second")
+    world.settle()
+    request = world.pending(again.run)
+    (warning,) = warnings(world, request)
+    assert warning.endswith("a restore has lost whether it was narrowed.")
+    assert "a restore has lost whether it was narrowed." in page(world, request)

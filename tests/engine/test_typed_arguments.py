@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
 
 from narrows import batch, codec, job, phase, sleep, step, tool, toolset
 from tests.engine.test_records import asked
@@ -424,3 +424,34 @@ def test_a_receipt_keeps_the_fields_of_a_subclass_and_gains_no_excluded_one():
         {"id": "a", "refund": "re_1", "client": "<unstorable Oid>"},
         {"login": {}},
     ]
+
+
+def test_a_write_with_an_id_under_an_alias_beside_a_fresh_default_is_replayed(world):
+    class Payment(BaseModel):
+        account: Id = Field(alias="accountId")
+        trace: UUID = Field(default_factory=uuid4)
+
+    @tool.write(target="bank")
+    def pay(payment: Payment) -> None: ...
+
+    run = world.approve(world.start(job(tools=[pay], name="make")(lambda: pay({"accountId": Oid("a")}).receipt)))
+    assert world.state(run) == "unverified"
+
+
+def test_ids_stay_with_their_amounts_when_a_validator_reorders_them(world):
+    @dataclass
+    class Line:
+        account: Id
+        cents: int
+
+    in_order = AfterValidator(lambda lines: sorted(lines, key=lambda line: line.account.text))
+
+    @tool.write(target="bank")
+    def pay(lines: Annotated[list[Line], in_order]) -> None: ...
+
+    def paying(little, much):
+        return job(tools=[pay], name="make")(lambda: pay([Line(Oid(little), 1), Line(Oid(much), 900)]).receipt)
+
+    run = world.start(paying("a", "b"))
+    world.deploy(paying("b", "a"))
+    assert world.escalation(world.approve(run)).kind == "changed_code"

@@ -14,11 +14,14 @@ from narrows import Applied, codec, keys, tool
 from tests.support.ids import Id, JsonId, Oid
 
 
-class Order(BaseModel):
+class ShownOrder(BaseModel):
     sku: str
     count: int = 1
     tags: list[str] = []
     trace: UUID = Field(default_factory=uuid4)
+
+
+class Order(ShownOrder):
     client: object = Field(None, exclude=True)
 
 
@@ -61,7 +64,7 @@ def test_a_key_has_what_was_chosen_and_no_default(value, text):
 
 def test_equal_values_make_one_once_name_however_they_are_spelt():
     @tool.write(target="ledger", once="charge:{at}:{amounts}:{order}")
-    def charge(at: datetime, amounts: list[Decimal], order: Order) -> None: ...
+    def charge(at: datetime, amounts: list[Decimal], order: ShownOrder) -> None: ...
 
     spellings = [("2030-01-01T12:00:00Z", "1.50", {}), ("2030-01-01T13:00:00+01:00", "1.5", {"count": 1})]
     names = set()
@@ -185,7 +188,7 @@ def test_making_a_key_uses_up_no_iterator():
 
 
 @pytest.mark.parametrize("declare", [dataclass, pydantic.dataclasses.dataclass])
-def test_a_dataclasses_excluded_field_is_in_no_name_key_or_result(declare):
+def test_a_dataclasses_excluded_field_is_in_no_key_or_result(declare):
     @declare
     class Login:
         host: str
@@ -195,9 +198,22 @@ def test_a_dataclasses_excluded_field_is_in_no_name_key_or_result(declare):
     class Place(BaseModel):
         login: Login
 
-    @tool.write(target="{place}", once="{place.login}")
-    def move(place: Place) -> None: ...
-
     place = Place(login={"host": "h", "cookie": "a secret"})
-    assert move.terms.names({"place": place}) == ('{"login":{"host":"h"}}', '{"host":"h"}')
-    assert "secret" not in keys.text(place) + codec.dumps(codec.storable(place.login))
+    assert keys.text(place) == '{"Place":{"login":{"Login":{"host":"h"}}}}'
+    assert codec.storable(place.login) == {"host": "h"}
+
+
+@pytest.mark.parametrize("default", ["", Field(default=""), Field(default_factory=list)])
+def test_a_pydantic_dataclasses_new_default_changes_no_key(default):
+    def mail(**more):
+        declared = {"__annotations__": dict.fromkeys(["to", *more], object), **more}
+        return pydantic.dataclasses.dataclass(type("Mail", (), declared))(to="a")
+
+    assert keys.text(mail(note=default)) == keys.text(mail())
+
+
+@pytest.mark.parametrize("key", ["1", 1])
+def test_a_dataclass_with_an_id_keeps_its_class_and_drops_its_defaults_under_any_key(key):
+    line = make_dataclass("Line", [("id", Id), ("note", str, "")])
+    order = create_model("Order", lines=(dict[type(key), line], ...))(lines={key: line(Oid("a"))})
+    assert keys.text(order) == '{"Order":{"lines":{"1":{"Line":{"id":"a"}}}}}'
