@@ -20,6 +20,7 @@ from django.db import connections
 
 from audit import clock
 from engine import pooling, threads
+from engine.declared import storable_as
 from engine.observing import spans
 from narrows import CurrentCall, ReadTool, WriteTool, codec, durations, limits, runtime
 from narrows.codec import Json
@@ -48,7 +49,7 @@ class Setting:
 
 def run_read(tool: ReadTool[Any, Any], values: Mapping[str, object], setting: Setting, attempt: int) -> Outcome:
     def read() -> Json:
-        result = codec.storable_as(tool.result, settle(tool._body(**values), call.cancellation))
+        result = storable_as(tool.result, settle(tool._body(**values), call.cancellation))
         limits.enforce("result_bytes", codec.size(result), f"The result of {tool.name}")
         return result
 
@@ -68,7 +69,7 @@ def run_write(
     on_late: Callable[[Outcome], None],
 ) -> Outcome:
     def write() -> Json:
-        return as_receipt(redactor.data(codec.storable_as(tool.result, settle(tool._body(**values)))))
+        return as_receipt(redactor.data(storable_as(tool.result, settle(tool._body(**values)))))
 
     return run(write, setting, call, seconds, on_late)
 

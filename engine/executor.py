@@ -10,6 +10,7 @@ from approvals.states import EscalationKind
 from audit.queries import events
 from engine import batching, bodies, delegating, failures, gateway, hosting, pooling
 from engine.catalog import AnyJob, job_need
+from engine.declared import storable_as
 from engine.nudging import nudge
 from engine.outline import Outline
 from engine.replay import Replay
@@ -176,7 +177,7 @@ def _call(job: AnyJob, replay: Replay, values: dict[str, object]) -> tuple[BaseE
         raise
     except BaseException as error:
         return error, None
-    return None, bodies.as_receipt(codec.storable_as(job.result, result))
+    return None, bodies.as_receipt(storable_as(job.result, result))
 
 
 def _trace(error: BaseException) -> Json:

@@ -11,6 +11,7 @@ from approvals.proposal import DryRun
 from audit import clock
 from engine import bodies
 from engine.catalog import AnyJob, AnyWrite
+from engine.declared import storable_as
 from engine.live import HOOK_SECONDS, Live
 from narrows import CurrentCall, Failed, ReadTool, codec, limits
 from narrows.codec import Arguments, Json
@@ -132,4 +133,4 @@ def _found(declared: TypeAdapter[Any], value: object) -> Json:
     # False or [] most likely means "not there", and taking it for a receipt would lose the write.
     if value is not None and not value:
         raise ValueError(f"It returned {value!r}. Return the receipt, or None if there is none.")
-    return bodies.as_receipt(codec.storable_as(declared, value))
+    return bodies.as_receipt(storable_as(declared, value))

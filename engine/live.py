@@ -9,6 +9,7 @@ from audit import clock
 from engine import bodies, failures
 from engine.bodies import Outcome, Setting
 from engine.catalog import AnyWrite
+from engine.declared import storable_as
 from engine.remit import Remit
 from engine.stages import admitting
 from narrows import Applied, CurrentCall, Failed, NarrowsError, NotAllowed, Prepared, ReadTool, Signal, codec
@@ -73,7 +74,7 @@ class Live:
 
     def step(self, invocation: Invocation) -> Any:
         result = bodies.settle(invocation.perform())
-        return codec.restore(invocation.result, codec.storable_as(invocation.result, result))
+        return codec.restore(invocation.result, storable_as(invocation.result, result))
 
     def now(self) -> datetime:
         return clock.local()

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from engine import bodies, failures, pooling, results
+from engine.declared import storable_as
 from engine.live import Live
 from engine.order import Order
 from engine.remit import Remit
@@ -103,7 +104,7 @@ def wait(stint: Stint, step: Step, signal: Signal[Any], timeout: float | None) -
 
 
 def _result(step: Step, invocation: Invocation, result: object) -> dict[str, Any]:
-    stored = codec.storable_as(invocation.result, result)
+    stored = storable_as(invocation.result, result)
     try:
         limits.enforce("result_bytes", codec.size(stored), f"The result of {step.name}")
     except limits.LimitExceeded as error:

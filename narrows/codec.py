@@ -7,7 +7,6 @@ import math
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from enum import Enum
 from functools import partial
 from typing import Any, TypeAlias
@@ -15,7 +14,7 @@ from typing import Any, TypeAlias
 from pydantic import BaseModel, JsonValue, TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from narrows import concealing, declarations, limits, structure
+from narrows import concealing, limits, structure
 
 Json: TypeAlias = JsonValue
 Arguments: TypeAlias = dict[str, Json]
@@ -23,6 +22,7 @@ Reshape: TypeAlias = Callable[[object], object]
 
 ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
 UNSTORABLE = "<unstorable "
+AS_JSON: dict[str, Any] = {"mode": "json", "round_trip": True, "by_alias": False, "warnings": False}
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Past this, CPython and pydantic refuse to convert between an integer and its digits.
@@ -30,7 +30,6 @@ _LONGEST_INTEGER_BITS = 14_000
 # Leaves room, under the JSON parser's own limit of 200, for the record that wraps a result.
 _DEEPEST_RESULT = 100
 _EXCERPT_CHARACTERS = 4_000
-_AS_JSON: dict[str, Any] = {"mode": "json", "round_trip": True, "by_alias": False, "warnings": False}
 _PLAIN = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 _SORTED = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), sort_keys=True)
 
@@ -117,46 +116,6 @@ def storable(value: object, reshape: Reshape | None = None) -> Json:
     return _storable(value, (), reshape)
 
 
-def storable_as(declared: TypeAdapter[Any], value: object) -> Json:
-    """A result. Its declared type may know how to write what would get a substitute, such as a database's id."""
-    if declared is ANYTHING:
-        return storable(value)
-    with suppress(Exception):
-        if declarations.excluded(declared, of_typed_dicts=True):  # A dict does not know what its type excludes.
-            shown = declared.dump_python(value, round_trip=True, by_alias=False, warnings=False)
-            return _storable_as(declared, value, shown)
-    return _storable_as(declared, value, value)
-
-
-def _storable_as(declared: TypeAdapter[Any], value: object, shown: object) -> Json:
-    if _has_substitute(stored := storable(shown)):
-        with suppress(Exception):
-            if not structure.has_iterator(value):
-                written = storable(declared.dump_python(value, fallback=storable, **_AS_JSON))
-                return _mended(storable(shown, _set_as_one), written)
-    return stored
-
-
-def _has_substitute(stored: Json) -> bool:
-    return UNSTORABLE in dumps(stored)
-
-
-def _set_as_one(value: object) -> object:
-    """Its members have no places by which to pair them."""
-    return f"{UNSTORABLE}set>" if isinstance(value, set | frozenset) and _has_substitute(storable(value)) else value
-
-
-def _mended(stored: Json, written: Json) -> Json:
-    """Only the substitutes are replaced: the declared type would drop a subclass's fields, and may show a secret."""
-    if written is None or not _has_substitute(stored):
-        return stored
-    if isinstance(stored, dict) and isinstance(written, dict) and not any(UNSTORABLE in key for key in stored):
-        return {key: _mended(each, written.get(key)) for key, each in stored.items()}
-    if isinstance(stored, list) and isinstance(written, list) and len(stored) == len(written):
-        return list(map(_mended, stored, written))
-    return written
-
-
 def _storable(value: object, within: tuple[int, ...], reshape: Reshape | None) -> Json:
     if id(value) in within:
         return "<circular reference>"
@@ -226,7 +185,7 @@ def restore(adapter: TypeAdapter[Any], data: Json) -> Any:
 def exact(adapter: TypeAdapter[Any], value: object, *, exclude_unset: bool = False) -> Json:
     """The value as JSON data with its sets sorted. Raises ValueError where that would lose something."""
     _check_nesting(value)
-    data = adapter.dump_python(value, exclude_unset=exclude_unset, **_AS_JSON)
+    data = adapter.dump_python(value, exclude_unset=exclude_unset, **AS_JSON)
     settled = _settle(value, data, 1)
     dumps(settled).encode()
     concealing.require_none(settled)
@@ -236,7 +195,7 @@ def exact(adapter: TypeAdapter[Any], value: object, *, exclude_unset: bool = Fal
 def of_fields(model: BaseModel, names: set[str]) -> Json:
     """Those fields as the model writes them in JSON, with their sets sorted."""
     include = None if model.__pydantic_root_model__ else names  # It would choose among the root's own items.
-    return _settle(model, model.model_dump(include=include, fallback=storable, **_AS_JSON), 1)
+    return _settle(model, model.model_dump(include=include, fallback=storable, **AS_JSON), 1)
 
 
 def _check_nesting(value: object, depth: int = 1) -> None:

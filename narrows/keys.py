@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 import re
-from collections.abc import Mapping, MappingView
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, MappingView
 from contextlib import suppress
 from typing import get_origin
 
@@ -22,7 +23,7 @@ _CONTAINERS = (list, dict, set, tuple, frozenset)
 
 def text(value: object) -> str:
     """It outlasts a new field that has a default."""
-    return _NAMED_OPAQUE.sub(f'"{OPAQUE}"', codec.canonical(codec.storable(value, _as_chosen)))
+    return _text(value, _as_chosen)
 
 
 def digest(value: object) -> str:
@@ -63,6 +64,43 @@ def revealed(value: object, data: Json) -> object:
             object.__setattr__(value, name, revealed(each, data[name]))
         return value
     return data
+
+
+def spelt(given: object, validated: object, data: Json) -> str:
+    """`text(given)`, with each opaque part as it is written in `data`, the JSON form of `validated`."""
+    spellings: dict[object, list[Json]] = defaultdict(list)
+    for part, written in _opaque_parts(validated, data):
+        with suppress(TypeError):  # It has no hash.
+            if written not in (known := spellings[type(part), part]):
+                known.append(written)
+
+    def reshape(value: object) -> object:
+        with suppress(TypeError):
+            if known := spellings.get((type(value), value)):
+                return known[0] if len(known) == 1 else known
+        return _as_chosen(value)
+
+    return _text(given, reshape)
+
+
+def _text(value: object, reshape: codec.Reshape) -> str:
+    return _NAMED_OPAQUE.sub(f'"{OPAQUE}"', codec.canonical(codec.storable(value, reshape)))
+
+
+def _opaque_parts(value: object, data: Json) -> Iterator[tuple[object, Json]]:
+    pairs: Iterable[tuple[object, Json]] = ()
+    if isinstance(value, BaseModel) and value.__pydantic_root_model__:
+        pairs = [(vars(value)["root"], data)]
+    elif isinstance(value, list | tuple) and isinstance(data, list) and len(value) == len(data):
+        pairs = zip(value, data, strict=True)
+    elif isinstance(value, Mapping) and isinstance(data, dict) and len(value) == len(data):
+        pairs = zip(value.values(), map(data.get, value) if value.keys() == data.keys() else data.values(), strict=True)
+    elif (isinstance(value, BaseModel) or structure.is_dataclass(value)) and isinstance(data, dict):
+        pairs = [(getattr(value, name, None), each) for name, each in data.items()]
+    elif structure.parts(value) is None and _is_opaque(value):
+        yield value, data
+    for pair in pairs:
+        yield from _opaque_parts(*pair)
 
 
 def _as_chosen(value: object) -> object:

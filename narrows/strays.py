@@ -1,6 +1,6 @@
 """Fields that pydantic would drop without a word. One that is misspelt must not become its default."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +11,7 @@ from narrows.codec import Json
 
 _STRAY = ("extra_forbidden", "unexpected_keyword_argument")
 _MOST_TRIED = 20
-"""Each name that is tried validates all the data again."""
+"""Each field that is tried validates all the data again."""
 
 _Place = Sequence[int | str]
 
@@ -22,10 +22,18 @@ def require_none(adapter: TypeAdapter[Any], data: Json) -> None:
         return
     whole = _as_set(adapter, data)
     is_steady = whole == _as_set(adapter, data)
-    for name, _ in Counter(place[-1] for place in places).most_common(_MOST_TRIED):
+    for alike in _likeliest_first(places)[:_MOST_TRIED]:
         # A validator may have read it, or it may belong to another member of a union.
-        if not is_steady or whole == _as_set(adapter, _without(data, [at for at in places if at[-1] == name])):
-            raise ValueError(f"it has no field {codec.shorten(codec.clean(str(name)), 100)!r}.")
+        if not is_steady or whole == _as_set(adapter, _without(data, alike)):
+            raise ValueError(f"it has no field {codec.shorten(codec.clean(str(alike[0][-1])), 100)!r}.")
+
+
+def _likeliest_first(places: list[_Place]) -> list[list[_Place]]:
+    """A list's items go together. In a union, the member that got furthest is meant, and no member has the stray."""
+    groups, blamed = defaultdict(list), Counter(place[-1] for place in places)
+    for place in places:
+        groups[tuple(step for step in place if isinstance(step, str))].append(place)
+    return sorted(groups.values(), key=lambda alike: (len(alike[0]), blamed[alike[0][-1]]), reverse=True)
 
 
 def _undeclared(adapter: TypeAdapter[Any], data: Json) -> list[_Place]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -57,9 +58,10 @@ def _marks(kind: type[Any]) -> dict[str, list[FieldInfo]]:
 def _hint(kind: type[Any], field: dataclasses.Field[Any]) -> object:
     """One at a time, since another field's may name what only a type checker imports."""
     owner = next((base for base in kind.__mro__ if field.name in inspect.get_annotations(base)), kind)
-    alone = type("Alone", (), {"__annotations__": {"it": field.type}, "__module__": owner.__module__})
+    alone = type("Alone", (), {"__annotations__": {"it": field.type}})
+    module = getattr(sys.modules.get(owner.__module__), "__dict__", {})
     with suppress(NameError, TypeError, AttributeError):
-        return get_type_hints(alone, include_extras=True)["it"]
+        return get_type_hints(alone, dict(vars(owner)), module, include_extras=True)["it"]
     return field.type
 
 

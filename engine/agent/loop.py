@@ -13,6 +13,7 @@ from engine.agent.conversation import Conversation
 from engine.agent.entries import Context, Entry, Note, Part, Purchase, Reply, Summary, last_turn, unanswered
 from engine.agent.prompts import Prompt, Said
 from engine.agent.using import Hands, invalid
+from engine.declared import storable_as
 from engine.remit import Bound
 from engine.stages import grounding
 from narrows import codec, limits
@@ -122,7 +123,7 @@ class Loop:
             )
         except Exception as error:  # The type's validators are the author's, and may raise anything.
             raise ValueError(explain(error)) from None
-        return codec.storable_as(self._task.output, value)
+        return storable_as(self._task.output, value)
 
     def _add(self, entry: Entry) -> None:
         with self._stint.changing() as change:

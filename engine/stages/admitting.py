@@ -35,11 +35,14 @@ def given_digest(prepared: Prepared[Any] | PreparedJob[Any]) -> str:
 
 
 def _shown(parameters: Parameters, name: str, given: object, arguments: Arguments) -> object:
-    """Only its type can write an opaque part, and only once validated, which may rename and reorder what was given."""
+    """Only its type can write an opaque part. One that validation replaces is known by what it became."""
     if keys.OPAQUE not in keys.text(given):
         return given
-    shown = keys.revealed(parameters.validated(name, given), arguments[name])
-    return arguments[name] if keys.OPAQUE in keys.text(shown) else shown
+    validated, data = parameters.validated(name, given), arguments[name]
+    for said in (keys.spelt(given, validated, data), keys.text(keys.revealed(validated, data))):
+        if keys.OPAQUE not in said:
+            return codec.loads(said)
+    return data
 
 
 def _parameters(prepared: Prepared[Any] | PreparedJob[Any]) -> Parameters:

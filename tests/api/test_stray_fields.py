@@ -101,6 +101,11 @@ class Traced:
     trace: UUID = field(default_factory=uuid4)
 
 
+class Misspelt(BaseModel):
+    ammount: int
+    credits: list[Credit]
+
+
 MISSPELT = {"ticket": "T4", "ammount": 5}
 
 
@@ -124,6 +129,7 @@ def receive(kind, data):
         (Stamped, MISSPELT),
         (Listing, MISSPELT),
         (Traced, MISSPELT),
+        (Note | Misspelt, {"ammount": 5, "credits": [MISSPELT]}),
         (Renaming, {"a": 1, "total": 1, "ammount": 5}),
         (InDollars, {"dollars": 1} | MISSPELT),
         (Credit | Case, {"credits": {"7": [MISSPELT]}}),

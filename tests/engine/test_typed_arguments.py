@@ -1,15 +1,16 @@
 """Keys, joins and names for arguments that are models, unions or custom types: different ones are never confused."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import cached_property
 from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
+from engine.declared import storable_as
 from narrows import batch, codec, job, phase, sleep, step, tool, toolset
 from tests.engine.test_records import asked
 from tests.engine.test_twins import mcp, warnings
@@ -420,7 +421,7 @@ def test_a_receipt_keeps_the_fields_of_a_subclass_and_gains_no_excluded_one():
         token: "Annotated[str, Field(exclude=True)]"
 
     receipt = (Full(id="a", refund="re_1", client=Oid("")), {"login": Login("secret")})
-    assert codec.storable_as(TypeAdapter(tuple[Answer, dict]), receipt) == [
+    assert storable_as(TypeAdapter(tuple[Answer, dict]), receipt) == [
         {"id": "a", "refund": "re_1", "client": "<unstorable Oid>"},
         {"login": {}},
     ]
@@ -455,3 +456,45 @@ def test_ids_stay_with_their_amounts_when_a_validator_reorders_them(world):
     run = world.start(paying("a", "b"))
     world.deploy(paying("b", "a"))
     assert world.escalation(world.approve(run)).kind == "changed_code"
+
+
+@pytest.mark.parametrize("kind", ["a validator's stamp", "a factory's dict", "a dataclass"])
+def test_what_validation_makes_afresh_is_no_part_of_a_key_that_holds_an_id(world, kind):
+    class Stamped(BaseModel):
+        account: Id
+        trace: UUID | None = None
+
+        @model_validator(mode="after")
+        def _stamp(self):
+            self.trace = self.trace or uuid4()
+            return self
+
+    class Headed(BaseModel):
+        account: Id
+        headers: dict = Field(default_factory=lambda: {"trace": uuid4().hex})
+
+    @dataclass
+    class Traced:
+        account: Id
+        trace: UUID = field(default_factory=uuid4)
+
+    payment_type = {"a validator's stamp": Stamped, "a factory's dict": Headed, "a dataclass": Traced}[kind]
+
+    @tool.write(target="bank")
+    def pay(payment: payment_type) -> None: ...
+
+    run = world.approve(world.start(job(tools=[pay], name="make")(lambda: pay({"account": Oid("a")}).receipt)))
+    assert world.state(run) == "unverified"
+
+
+def test_an_object_that_validation_replaces_is_known_by_what_it_became(world):
+    @tool.write(target="bank")
+    def pay(accounts: list[Annotated[str, BeforeValidator(lambda it: getattr(it, "text", it))]]) -> None: ...
+
+    def paying(account):
+        return job(tools=[pay], name="make")(lambda: pay([Oid(account)]).receipt)
+
+    same, other = world.start(paying("a")), world.start(paying("a"))
+    assert world.state(world.approve(same)) == "unverified"
+    world.deploy(paying("b"))
+    assert world.escalation(world.approve(other)).kind == "changed_code"

@@ -1,4 +1,4 @@
-"""What pydantic is told to leave out is never stored, and never dropped from an argument without a word."""
+"""What a declared type says of a result or a parameter: how to write it, and what to leave out."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr, TypeAdapter, field_serializer
 from typing_extensions import TypedDict
 
+from engine.declared import storable_as
 from narrows import DefinitionError, codec, job, tool
 from tests.support.ids import JsonId, Oid
 
@@ -47,7 +48,7 @@ def test_a_parameter_that_would_lose_a_field_is_refused(kind, declare):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_result_has_its_id_and_no_excluded_field(kind):
-    assert codec.storable_as(TypeAdapter(list[kind]), [kind(user=Oid("a"), token="secret")]) == [{"user": "a"}]
+    assert storable_as(TypeAdapter(list[kind]), [kind(user=Oid("a"), token="secret")]) == [{"user": "a"}]
 
 
 def test_an_exclusion_holds_beside_an_annotation_that_cannot_be_read():
@@ -68,7 +69,7 @@ def test_writing_a_results_id_does_not_show_the_secret_beside_it():
         def _for_the_wire(self, password):
             return password.get_secret_value()
 
-    stored = codec.storable_as(TypeAdapter(User), User(id="a", password="secret"))
+    stored = storable_as(TypeAdapter(User), User(id="a", password="secret"))
     assert stored == {"id": "a", "password": "**********"}
 
 
@@ -79,5 +80,30 @@ def test_the_members_of_a_set_keep_their_own_ids():
         number: int
 
     lines = frozenset(Line(Oid(str(number)), number) for number in range(20))
-    stored = codec.storable_as(TypeAdapter(frozenset[Line]), lines)
+    stored = storable_as(TypeAdapter(frozenset[Line]), lines)
     assert {line["id"]: line["number"] for line in stored} == {str(number): number for number in range(20)}
+
+
+def test_an_exclusion_holds_where_its_annotation_names_a_nested_class():
+    @dataclass
+    class Login:
+        class Token(str): ...
+
+        token: "Annotated[Token, Field(exclude=True)]"
+
+    assert codec.storable(Login("secret")) == {}
+
+
+def test_a_typed_dict_loses_only_what_it_excludes():
+    result = ({"user": Oid("a"), "token": "secret", "refund": "re_1"}, {"token": "another's"})
+    stored = storable_as(TypeAdapter(tuple[Typed, dict]), result)
+    assert stored == [{"user": "a", "refund": "re_1"}, {"token": "another's"}]
+
+
+@pytest.mark.parametrize("content", [b"abcd", b"\xff\x00"])
+def test_bytes_come_back_in_the_encoding_that_their_model_chose(content):
+    class File(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+        content: bytes
+
+    declared = TypeAdapter(list[File])
+    assert codec.restore(declared, storable_as(declared, [File(content=content)])) == [File(content=content)]
