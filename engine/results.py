@@ -52,9 +52,8 @@ def _filled(decoded: object, data: Json) -> Json:
         ]
     elif structure.is_dataclass(decoded):
         parts = structure.fields(decoded)
-        given = [field.name for field in dataclasses.fields(decoded) if field.init and field.name in parts]
-        factories = {name for name, (_, factory) in structure.defaults(decoded).items() if factory}
-        fresh = [name for name in given if name in factories]
+        given = {field.name for field in dataclasses.fields(decoded) if field.init and field.name in parts}
+        fresh = [name for name, (_, factory) in structure.defaults(decoded).items() if factory and name in given]
     else:
         parts, fresh = decoded if isinstance(decoded, dict) else {}, []
     made = {name: codec.storable(parts[name]) for name in fresh}

@@ -39,10 +39,9 @@ def _shown(parameters: Parameters, name: str, given: object, arguments: Argument
     if keys.OPAQUE not in keys.text(given):
         return given
     validated, data = parameters.validated(name, given), arguments[name]
-    for said in (keys.spelt(given, validated, data), keys.text(keys.revealed(validated, data))):
-        if keys.OPAQUE not in said:
-            return codec.loads(said)
-    return data
+    if keys.OPAQUE in (said := keys.spelt(given, validated, data)):
+        said = keys.text(keys.revealed(validated, data))
+    return data if keys.OPAQUE in said else codec.loads(said)
 
 
 def _parameters(prepared: Prepared[Any] | PreparedJob[Any]) -> Parameters:

@@ -181,14 +181,24 @@ def test_a_write_that_was_narrowed_after_the_backup_is_never_shown_as_sent_whole
     assert (write["state"], write["grant"], write["executed"]) == ("applied", "restored", None)
 
 
-def test_an_outside_agent_is_not_told_that_a_write_ran_whole_if_its_narrowing_may_be_lost(world, psp):
-    world.deploy(toolset("desk", tools=refund_tools(psp)))
+def ask_for_refund(world, key):
     wanted = calling.Wanted("desk", "refund", {"payment_id": "p1", "cents": 900})
-    made = calling.call(world.agent, world.catalog, wanted, key="k")
+    made = calling.call(world.agent, world.catalog, wanted, key=key)
     world.settle()
+    return made
+
+
+def narrowed_and_lost(world, psp):
+    world.deploy(toolset("desk", tools=refund_tools(psp)))
+    made = ask_for_refund(world, "first")
     with lost(world):
         world.approve(made.run, narrow={"cents": 5})
     world.resolve(made.run, "applied", receipt={"id": 1})
+    return made
+
+
+def test_an_outside_agent_is_not_told_that_a_write_ran_whole_if_its_narrowing_may_be_lost(world, psp):
+    made = narrowed_and_lost(world, psp)
     client = world.api(world.agent)
     told = client.get(f"/api/v1/calls/{made.id}").json()
     assert (told["state"], told["executed"], "may have narrowed it" in told["message"]) == ("applied", None, True)
@@ -196,18 +206,10 @@ def test_an_outside_agent_is_not_told_that_a_write_ran_whole_if_its_narrowing_ma
 
 
 def test_an_approver_is_not_told_that_a_write_ran_whole_if_its_narrowing_may_be_lost(world, psp):
-    world.deploy(toolset("desk", tools=refund_tools(psp)))
-    wanted = calling.Wanted("desk", "refund", {"payment_id": "p1", "cents": 900})
-    made = calling.call(world.agent, world.catalog, wanted, key="first")
-    world.settle()
-    with lost(world):
-        world.approve(made.run, narrow={"cents": 5})
-    world.resolve(made.run, "applied", receipt={"id": 1})
+    made = narrowed_and_lost(world, psp)
     world.resolve(made.run, "continue")
     world.skip(1)
-    again = calling.call(world.agent, world.catalog, wanted, key="second")
-    world.settle()
-    request = world.pending(again.run)
+    request = world.pending(ask_for_refund(world, "second").run)
     (warning,) = warnings(world, request)
     assert warning.endswith("a restore has lost whether it was narrowed.")
     assert "a restore has lost whether it was narrowed." in page(world, request)
