@@ -512,3 +512,10 @@ def test_a_huge_name_is_clipped_in_a_batchs_list_and_whole_on_its_items_page(vis
     page.get_by_text("Long text is clipped here").get_by_role("link", name="Read it whole").click()
     expect(page.get_by_role("region", name="What will run").get_by_text(name, exact=True)).to_be_visible()
     expect(page.get_by_role("term").get_by_text("Group")).to_be_visible()
+
+
+def test_a_phone_shows_the_sections_in_one_row_of_whole_labels(visit, asked):
+    links = visit(address(asked), viewport=PHONE).get_by_role("navigation", name="Sections").get_by_role("link")
+    expect(links).to_have_count(8)
+    assert len({link.bounding_box()["y"] for link in links.all()}) == 1
+    assert all(link.evaluate("link => link.scrollWidth <= link.clientWidth") for link in links.all())
