@@ -29,6 +29,28 @@ class Job(models.Model):
         permissions = [(role.value, f"Is {role.value} of this job") for role in JOB_ROLES]
 
 
+class App(models.Model):
+    """A toolset whose tools its callers declare and run. It has no code on the server."""
+
+    job = models.OneToOneField(Job, models.PROTECT, primary_key=True, related_name="app")
+    account = models.OneToOneField(Account, models.PROTECT, related_name="app")
+    """The agent account that was made with it, and has its name."""
+
+
+class ToolVersion(models.Model):
+    """One version of an app's tool, as a caller declared it. Its text never changes."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    app = models.ForeignKey(App, models.PROTECT, related_name="tool_versions", db_index=False)
+    name = models.CharField(max_length=100)
+    text = models.TextField()
+    is_latest = models.BooleanField(default=False)
+    """Whether the tool's newest call was made with this version."""
+
+    class Meta:
+        indexes = [models.Index(fields=["app", "name"], condition=Q(is_latest=True), name="tool_version_latest")]
+
+
 class Run(QuicklyLoaded):
     """One use of a job, from its input to its end.
 
@@ -311,7 +333,7 @@ class Call(QuicklyLoaded):
     receipt_notes = models.TextField(blank=True, default="")
     """What is needed, besides `receipt`, to give the receipt back to the job exactly."""
     receipt_from = models.CharField(max_length=8, blank=True)
-    """The source of the receipt: "tool", "lookup", "owner" or "import"."""
+    """The source of the receipt: "tool", "lookup", "owner" or "import", or "caller" for an app's own report."""
     read_back = models.CharField(max_length=16, blank=True)
     observed = models.TextField(blank=True)
     settled_at = models.DateTimeField(null=True)
@@ -374,6 +396,10 @@ class OutsideCall(models.Model):
     """When an MCP client was first given its result."""
     progress = models.TextField(blank=True, default="")
     """The latest reports of progress from its tool's server, as a JSON list. They are no part of the history."""
+    tool_version = models.ForeignKey(ToolVersion, models.PROTECT, null=True, related_name="+", db_index=False)
+    """Set if the caller runs the write itself."""
+    described = models.TextField(blank=True, default="")
+    """With a `tool_version`: the target, the summary and the evidence that the caller gave, as JSON."""
 
     class Meta:
         indexes = [
@@ -410,6 +436,8 @@ class Attempt(QuicklyLoaded):
     """Its outcome became unknown by a timeout or a lost lease, and its worker has not said that the body has ended."""
     still_on = models.CharField(max_length=100, blank=True, default="")
     """For a suspected attempt: the worker that still runs the body of a claim which the store has lost."""
+    held_until = models.DateTimeField(null=True)
+    """Set if a caller runs the body: the end of the caller's lease. `worker` is then the caller's id."""
 
     class Meta:
         indexes = [models.Index(fields=["worker"], condition=Q(may_be_running=True), name="attempt_running")]

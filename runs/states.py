@@ -62,6 +62,7 @@ class Wait(StrEnum):
     BUDGET = "budget"
     MODEL = "model"
     AGENT = "agent"
+    CALLER = "caller"
 
 
 class Extent(StrEnum):
@@ -73,9 +74,11 @@ class Extent(StrEnum):
     WRITE = "write"
     OPEN = "open"
     """A toolset's run, which takes calls until its agent finishes it."""
+    CALLER = "caller"
+    """One write of an app, whose caller runs the body and the hooks."""
 
 
-ONE_CALL = frozenset({Extent.READ, Extent.WRITE})
+ONE_CALL = frozenset({Extent.READ, Extent.WRITE, Extent.CALLER})
 
 
 class CallState(StrEnum):

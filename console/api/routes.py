@@ -12,12 +12,14 @@ from ninja.parser import Parser
 from narrows.values import codec
 from narrows_server.console.api import (
     alertmanager,
+    apps,
     audit,
     calls,
     continuations,
     errors,
     escalations,
     freezes,
+    hook_rules,
     items,
     requests,
     rules,
@@ -56,6 +58,8 @@ errors.install(api)
 for module in (
     runs,
     calls,
+    apps,
+    hook_rules,
     continuations,
     schedules,
     alertmanager,

@@ -6,6 +6,7 @@ import click
 
 from narrows_server.console.cli import (
     accounts,
+    apps,
     audit,
     backups,
     check,
@@ -88,6 +89,7 @@ for _command in (
     runs.runs,
     requests.requests,
     mcp.mcp,
+    apps.app,
     rules.rules,
     continuations.continuation,
     freeze.freeze,

@@ -132,10 +132,7 @@ def work(metrics: socket.socket | None) -> int:
 def prepare() -> None:
     """Load the jobs and open the store, or raise if this process must not serve it."""
     startup.configure()
-    if not (catalog := startup.catalog()):
-        raise click.UsageError(
-            "Say where the jobs are, with --jobs FILE_OR_MODULE or NARROWS_JOBS, or name an MCP server in narrows.toml."
-        )
+    catalog = startup.catalog()
     startup.open_store()
     from django.conf import settings
 

@@ -1,0 +1,5 @@
+"""API routes."""
+
+from ninja import Router
+
+router = Router(tags=["apps"])

@@ -1,0 +1,1 @@
+"""Gates functions that run in their own application. `app.py` is the way in, and `protocol.py` what is sent."""
