@@ -17,7 +17,7 @@ from django.db.models import F, Model, Q
 from narrows.problems import Conflict, Invalid, NotFound
 from narrows.values import codec
 from narrows_server.audit.actions import Chain, changing_system
-from narrows_server.principals import account_names, job_roles, lockouts, queries
+from narrows_server.principals import account_names, job_roles, lockouts, queries, tokens
 from narrows_server.principals.models import Account, GlobalRole, Install
 from narrows_server.principals.presence import Method
 from narrows_server.principals.roles import Role
@@ -98,9 +98,11 @@ def withdraw(
                 account.global_roles.filter(role=role).delete()
                 job_roles.remove_from_all_jobs(account, role)
         account.groups.remove(*Group.objects.filter(name__in=[unicodedata.normalize("NFC", name) for name in groups]))
-        if Role.OPERATOR in roles or groups:
+        if Role.OPERATOR in roles or Role.REQUESTER in roles or groups:
             _void_votes(account)
         chain.record("account.withdrawn", account.username, **_event_facts(roles, jobs, groups))
+        if actor != PROVIDER:  # The provider may give another role in the same sign-in, and checks when it is done.
+            tokens.end_unentitled(chain, account)
 
 
 def set_password(actor: str, account: Account, password: str) -> None:
@@ -131,7 +133,8 @@ def set_email(actor: str, account: Account, address: str) -> None:
 def set_active(actor: str, account: Account, active: bool) -> None:
     """Enable or disable an account.
 
-    A disabled account cannot sign in. Its sessions, tokens and unused approvals end for good.
+    A disabled account cannot sign in.
+    Its sessions, its tokens, its agents' tokens and its unused approvals end for good.
     """
     with changing_system(actor) as chain:
         account.refresh_from_db(fields=["times_disabled"])
@@ -140,7 +143,7 @@ def set_active(actor: str, account: Account, active: bool) -> None:
             account.times_disabled += 1
         account.save(update_fields=["is_active", "times_disabled"])
         if not active:
-            account.tokens.all().delete()
+            tokens.held_by(account).delete()
             _void_votes(account)
         chain.record("account.enabled" if active else "account.disabled", account.username)
         _end_self_approval_unless_alone(chain)

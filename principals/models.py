@@ -9,8 +9,11 @@ from django.utils.crypto import salted_hmac
 from narrows.values import codec
 from narrows_server.principals import account_names
 
-SCHEDULER, RESTORE = SYSTEM_ACCOUNTS = ("(schedule)", "(restore)")
-"""The accounts that start scheduled runs and freeze a restored store. Nobody can sign in to, name or change them."""
+SCHEDULER, RESTORE, MCP = SYSTEM_ACCOUNTS = ("(schedule)", "(restore)", "(mcp)")
+"""The accounts that start scheduled runs, freeze a restored store, and hold the tokens that MCP clients get by OAuth.
+
+Nobody can sign in to, name or change them.
+"""
 
 
 class AccountManager(BaseUserManager["Account"]):
@@ -44,6 +47,11 @@ class Account(AbstractBaseUser, PermissionsMixin):
     invitation = models.CharField(max_length=64, blank=True, default="")
     """The digest of the secret in the link at which the person chooses how to sign in."""
     invited_until = models.DateTimeField(null=True)
+
+    acts_for: "Account | None" = None
+    """The person to whom the token that authenticated this account is tied. It is no column."""
+    only_job: str = ""
+    """With `acts_for`, the one job that the token is for, if it is for one."""
 
     USERNAME_FIELD = "username"
 
@@ -104,6 +112,12 @@ class Token(models.Model):
     label = models.CharField(max_length=60, blank=True)
     created_at = models.DateTimeField()
     expires_at = models.DateTimeField()
+    person = models.ForeignKey(Account, models.PROTECT, null=True, related_name="agent_tokens")
+    """Set if this agent's token is tied to a person. Everything made with it is on their behalf."""
+    job = models.CharField(max_length=100, blank=True, default="")
+    """With a `person`, the one job that the token is for. Blank for every job that the person may start."""
+    path = models.CharField(max_length=110, blank=True, default="")
+    """If set, the token works only at this path and below it, such as "/mcp"."""
 
 
 class Passkey(models.Model):

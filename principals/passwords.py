@@ -11,7 +11,7 @@ from narrows.problems import Forbidden, Invalid, NotFound, Unauthorized
 from narrows.values import codec
 from narrows_server.audit.actions import changing_system
 from narrows_server.database import clock
-from narrows_server.principals import actions, lockouts
+from narrows_server.principals import actions, lockouts, tokens
 from narrows_server.principals.models import Account
 
 INVITED_FOR = timedelta(days=3)
@@ -49,7 +49,7 @@ def end_local_sign_in(account: Account, *also_save: str) -> None:
     account.password, account.authenticator = make_password(None), ""
     account.save(update_fields=["password", "authenticator", *also_save])
     account.passkeys.all().delete()
-    account.tokens.all().delete()
+    tokens.held_by(account).delete()
     lockouts.forget(account)
 
 

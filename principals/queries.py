@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -14,17 +15,18 @@ from narrows.values import codec
 from narrows_server.database import clock
 from narrows_server.database.compiled_queries import compiled, first
 from narrows_server.principals import account_names, job_roles
-from narrows_server.principals.models import SYSTEM_ACCOUNTS, Account, Deputyship, GlobalRole, Install
-from narrows_server.principals.roles import JOB_ROLES, Rights, Role
+from narrows_server.principals.models import SYSTEM_ACCOUNTS, Account, Deputyship, GlobalRole, Install, Token
+from narrows_server.principals.roles import JOB_ROLES, Right, Rights, Role
 
 
 class SignInExpired(Unauthorized):
     """Raised for a valid token whose person has not signed in at the single sign-on provider recently enough."""
 
     def __init__(self, account: Account) -> None:
+        person = account.acts_for or account
         super().__init__(
             "invalid_token",
-            f"This token is on hold, because {account.username} has not signed in with single sign-on lately. "
+            f"This token is on hold, because {person.username} has not signed in with single sign-on lately. "
             "Sign in to Narrows again in a browser, and the same token will work.",
         )
         self.account = account
@@ -36,7 +38,26 @@ def rights_of(account: Account) -> Rights:
     An account that was disabled a moment ago has none.
     """
     now = None if account.is_agent else _time_for_query()
-    return _rights(account, _roles(account.pk, not account.is_agent, now))
+    rights = _rights(account, _roles(account.pk, not account.is_agent, now))
+    return rights if account.acts_for is None else _within_persons(rights, account.acts_for, account.only_job)
+
+
+def jobs_for_agents(person: Account) -> frozenset[str] | None:
+    """Return the jobs on which an agent may act for this person, or None for every job.
+
+    They are those that the person may start in their own right, so nobody gains a right through an agent.
+    """
+    return _rights(person, _roles(person.pk, False, None)).jobs(Right.START)
+
+
+def _within_persons(rights: Rights, person: Account, only_job: str) -> Rights:
+    """Return an agent's rights as a token that is tied to this person has them."""
+    bounds = [rights.jobs(Right.START), jobs_for_agents(person), frozenset([only_job]) if only_job else None]
+    limited = [jobs for jobs in bounds if jobs is not None]
+    if not limited:
+        return replace(rights, acts_for=person.pk)
+    by_job = dict.fromkeys(frozenset.intersection(*limited), frozenset([Role.AGENT]))
+    return Rights(rights.account_id, rights.name, frozenset(), by_job, {}, person.pk)
 
 
 def own_rights_of(account: Account) -> Rights:
@@ -179,18 +200,34 @@ def named(name: str) -> Account:
         raise NotFound("no_such_account", f"There is no account named {codec.shorten(name, 150)!r}.") from None
 
 
-def by_token(secret: str) -> Account | None:
-    """Return the account that a token acts for, if any. Raise SignInExpired if its person must sign in first."""
+def by_token(secret: str, path: str = "") -> Account | None:
+    """Return the account of a token that was sent to this path, if it works there.
+
+    Raise SignInExpired if its person must sign in first.
+    """
     now = clock.local()
-    account = first(_by_token(codec.digest(codec.clean(secret)), now))
-    if account and account.sso_subject and not (account.vouched_until and now < account.vouched_until):
+    token = first(_token(codec.digest(codec.clean(secret)), now))
+    if token is None or (token.path and not f"{path}/".startswith(f"{token.path}/")):
+        return None
+    account = token.account
+    account.acts_for, account.only_job = token.person, token.job
+    person = token.person or account
+    if not person.is_active:
+        return None
+    if not is_vouched_for(person, now):
         raise SignInExpired(account)
     return account
 
 
+def is_vouched_for(person: Account, now: datetime) -> bool:
+    """Return whether the single sign-on provider's last word on a person still holds, or they do not use one."""
+    return not person.sso_subject or bool(person.vouched_until and now < person.vouched_until)
+
+
 @compiled
-def _by_token(digest: str, now: datetime) -> QuerySet[Account]:
-    return Account.objects.filter(tokens__digest=digest, tokens__expires_at__gt=now, is_active=True)
+def _token(digest: str, now: datetime) -> QuerySet[Token]:
+    live = Token.objects.filter(digest=digest, expires_at__gt=now, account__is_active=True)
+    return live.select_related("account", "person")
 
 
 def disabled() -> QuerySet[Account]:

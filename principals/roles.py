@@ -1,4 +1,4 @@
-"""Defines the five roles, and what each may do."""
+"""Defines the six roles, and what each may do."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ class Role(StrEnum):
     AUDITOR = "auditor"
     ADMIN = "admin"
     AGENT = "agent"
+    REQUESTER = "requester"
 
 
 JOB_ROLES = tuple(role for role in Role if role is not Role.ADMIN)
@@ -30,7 +31,7 @@ class Right(Enum):
 
 ROLES_WITH_RIGHT: Mapping[Right, frozenset[Role]] = {
     Right.SEE: frozenset({Role.OPERATOR, Role.OWNER, Role.AUDITOR}),
-    Right.START: frozenset({Role.OPERATOR, Role.OWNER, Role.AGENT}),
+    Right.START: frozenset({Role.OPERATOR, Role.OWNER, Role.AGENT, Role.REQUESTER}),
     Right.VOTE: frozenset({Role.OPERATOR}),
     Right.CONTROL: frozenset({Role.OPERATOR, Role.OWNER}),
     Right.RESOLVE: frozenset({Role.OWNER}),
@@ -48,6 +49,8 @@ class Rights:
     by_job: Mapping[str, frozenset[Role]]
     by_assignee: Mapping[int, frozenset[Role]]
     """The roles in `by_job`, by the account that they were assigned to: this one, or an owner whose deputy it is."""
+    acts_for: int | None = None
+    """The id of the person to whom the caller's token is tied. The roles are then only on jobs that they may start."""
 
     def on(self, job: str) -> frozenset[Role]:
         """Return the account's roles on this job, including those that it has on every job."""

@@ -22,7 +22,7 @@ from narrows.definitions.declaration import checked_name
 from narrows.problems import Conflict, Forbidden, Invalid
 from narrows_server.audit.actions import changing_system
 from narrows_server.database import clock, locks
-from narrows_server.principals import account_names, actions, passwords, queries
+from narrows_server.principals import account_names, actions, passwords, queries, tokens
 from narrows_server.principals.actions import PROVIDER
 from narrows_server.principals.models import Account
 from narrows_server.principals.roles import Rights, Role
@@ -151,6 +151,8 @@ def update_account(provider: Provider, person: Person, job_named: Callable[[str]
             is_vouched = has_role or account.has_local_roles
             account.vouched_until = clock.now() + timedelta(hours=provider.trust_hours) if is_vouched else None
             account.save(update_fields=["has_local_roles", "vouched_until"])
+            with changing_system(PROVIDER) as chain:
+                tokens.end_unentitled(chain, account)
             if person.email and not account.email:
                 with suppress(Invalid):
                     actions.set_email(PROVIDER, account, person.email)

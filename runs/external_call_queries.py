@@ -15,7 +15,7 @@ from narrows.values.codec import Json
 from narrows_server.audit.models import Event
 from narrows_server.principals.roles import Rights
 from narrows_server.runs.models import Call, OutsideCall, Run, Step
-from narrows_server.runs.queries import related_runs, seen_by
+from narrows_server.runs.queries import related_runs, seen_by, started_as
 from narrows_server.runs.states import UNSETTLED, CallState, Extent, ReadBack, StepKind, StepState
 
 DERIVED = "join:"
@@ -137,4 +137,4 @@ def has_moved_on(earlier: OutsideCall, outcome: Outcome) -> bool:
     if outcome.write is None or outcome.state != CallState.APPLIED:
         return False
     later = Call.objects.filter(target=outcome.write.target, created_at__gt=earlier.delivered_at)
-    return later.filter(run__started_by=earlier.account_id, state=CallState.APPLIED).exists()
+    return later.filter(started_as(earlier.account_id, earlier.run.tied_to, "run__"), state=CallState.APPLIED).exists()

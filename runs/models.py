@@ -91,6 +91,8 @@ class Run(QuicklyLoaded):
 
     started_by = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
     on_behalf_of = models.ForeignKey(Account, models.PROTECT, null=True, related_name="+", db_index=False)
+    proved_for = models.CharField(max_length=150, blank=True, default="")
+    """The person whom it is proved to be for: they started it for themselves, or a token that is tied to them did."""
     join_key = models.CharField(max_length=64, blank=True)
     """While this run is unfinished, a start with the same key joins it."""
     origin = models.CharField(max_length=64, blank=True)
@@ -213,6 +215,11 @@ class Run(QuicklyLoaded):
     def is_one_call(self) -> bool:
         """Whether the run exists only for a single call by an external agent."""
         return self.extent in ONE_CALL
+
+    @property
+    def tied_to(self) -> int | None:
+        """The id of the person whose agent started the run, with a token that is tied to them."""
+        return self.on_behalf_of_id if self.proved_for and self.on_behalf_of_id != self.started_by_id else None
 
     @property
     def voteless(self) -> str:

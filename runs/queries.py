@@ -7,13 +7,13 @@ import re
 from datetime import timedelta
 from uuid import UUID
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from narrows import limits
 from narrows.problems import Forbidden, NotFound
 from narrows.values import codec
 from narrows_server.principals import job_roles
-from narrows_server.principals.roles import Right, Rights
+from narrows_server.principals.roles import Right, Rights, Role
 from narrows_server.runs.models import Call, Job, Run, Schedule, Slot, Step
 from narrows_server.runs.states import IN_FLIGHT, ONE_CALL, UNSETTLED, CallState, ReadBack, StepKind, StepState
 
@@ -35,7 +35,7 @@ def on_jobs(rights: Rights, right: Right, field: str = "job") -> Q:
 def seen_by(rights: Rights, through: str = "", *, job: str = "") -> Q:
     """Return a filter for the trees that the account may see.
 
-    Those are the trees whose root is of a job that it may see, and those that it started and could start again.
+    Those are the trees whose root is of a job that it may see, and its own, while it could start them again.
     `job` names a nearer field that holds the root's job.
     """
     visible = rights.jobs(Right.SEE)
@@ -43,14 +43,38 @@ def seen_by(rights: Rights, through: str = "", *, job: str = "") -> Q:
         return Q()
     job = job or f"{through}root_job"
     startable = rights.jobs(Right.START)
-    own = Q((f"{through}started_by", rights.account_id)) & on_jobs(rights, Right.START, job)
+    own = started_as(rights.account_id, rights.acts_for, through)
+    if Role.REQUESTER in rights.roles:
+        own |= _tied_to(rights.account_id, through)
+    own &= on_jobs(rights, Right.START, job)
     return on_jobs(rights, Right.SEE, job) | (own if startable is None or startable - visible else Q())
 
 
 def sees(rights: Rights, run: Run) -> bool:
     """Return whether the account may see a run that is already loaded, by the same rule as `seen_by`."""
-    is_own = run.started_by_id == rights.account_id and rights.may(Right.START, run.root_job_id)
-    return is_own or rights.may(Right.SEE, run.root_job_id)
+    return is_own(rights, run) or rights.may(Right.SEE, run.root_job_id)
+
+
+def is_own(rights: Rights, run: Run) -> bool:
+    """Return whether the caller started the run, or is the person whose agent did, and could start it again."""
+    has_started = (run.started_by_id, run.tied_to) == (rights.account_id, rights.acts_for)
+    return (has_started or run.tied_to == rights.account_id) and rights.may(Right.START, run.root_job_id)
+
+
+def started_as(account_id: int, person_id: int | None, through: str = "") -> Q:
+    """Return a filter for the runs that an account started with tokens tied to this person, or else to nobody.
+
+    People who share an agent account are kept apart from one another, and from that account's untied tokens.
+    """
+    by_account = Q((f"{through}started_by", account_id))
+    if person_id:
+        return by_account & _tied_to(person_id, through)
+    for_itself = Q((f"{through}on_behalf_of", None)) | Q((f"{through}on_behalf_of", F(f"{through}started_by")))
+    return by_account & (Q((f"{through}proved_for", "")) | for_itself)
+
+
+def _tied_to(person_id: int, through: str) -> Q:
+    return Q((f"{through}on_behalf_of", person_id), (f"{through}proved_for__gt", ""))
 
 
 def visible_runs(rights: Rights) -> QuerySet[Run]:
@@ -73,6 +97,8 @@ def visible_jobs(rights: Rights) -> list[str]:
 def _jobs_with(rights: Rights, right: Right) -> QuerySet[Job]:
     if rights.jobs(right) is None:
         return Job.objects.all()
+    if rights.acts_for:  # Its roles are what two accounts have in common, so they were assigned to nobody.
+        return Job.objects.filter(on_jobs(rights, right, "name"))
     jobs = Job.objects.none()
     for assignee, roles in rights.assignees(right).items():
         jobs |= job_roles.jobs_with(assignee, roles)
@@ -136,9 +162,9 @@ def related_runs(run: Run, through: str = "") -> Q:
 
 
 def same_agent(run: Run, through: str = "") -> Q:
-    """Return a filter for the recent runs of this run's toolset that the same account started."""
+    """Return a filter for the recent runs of this run's toolset that the same account started, for the same person."""
     lately = Q((f"{through}finished_at", None)) | Q((f"{through}finished_at__gte", run.created_at - _SAME_AGENT_WITHIN))
-    return Q((f"{through}job", run.job_id), (f"{through}started_by", run.started_by_id)) & lately
+    return Q((f"{through}job", run.job_id)) & started_as(run.started_by_id, run.tied_to, through) & lately
 
 
 def same_write(call: Call) -> Q:

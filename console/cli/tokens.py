@@ -28,22 +28,21 @@ def list_tokens(name: str | None) -> None:
     """Show an account's tokens, or everyone's, with the soonest to expire first."""
     shell_user.shell()
     from narrows_server.database import clock
-    from narrows_server.principals import queries
+    from narrows_server.principals import queries, tokens
     from narrows_server.principals.models import Token
 
-    found = queries.named(name).tokens if name else Token.objects
-    for each in found.select_related("account").order_by("expires_at"):
+    found = tokens.held_by(queries.named(name)) if name else Token.objects.all()
+    for each in found.select_related("account", "person").order_by("expires_at"):
         ends = "expires" if each.expires_at > clock.local() else "expired"
-        shell_user.say(
-            f"{each.pk}  {each.account.username}  {ends} {shell_user.moment(each.expires_at)}  {each.label}".rstrip()
-        )
+        holder = f"{each.account.username} for {each.person.username}" if each.person else each.account.username
+        shell_user.say(f"{each.pk}  {holder}  {ends} {shell_user.moment(each.expires_at)}  {each.label}".rstrip())
 
 
 @token.command()
 @click.argument("name")
 @click.argument("number", type=int, required=False)
 def revoke(name: str, number: int | None) -> None:
-    """Revoke the token with this NUMBER in the list, or else all of the account's."""
+    """Revoke the token with this NUMBER in the list, or else all of the account's and its agents'."""
     actor = shell_user.shell()
     from narrows_server.principals import queries, tokens
 

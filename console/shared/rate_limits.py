@@ -15,8 +15,12 @@ _limiter = FixedWindowRateLimiter(counts)
 
 
 def count_request(account: Account) -> None:
-    """Count a request against the account's limit, and raise `TooOften` if it is over."""
-    _count("requests_a_minute", str(account.pk), "This account")
+    """Count a request against the account's limit, and raise `TooOften` if it is over.
+
+    Each person who shares an agent account has a limit of their own.
+    """
+    key = f"{account.pk}/{account.acts_for.pk}" if account.acts_for else str(account.pk)
+    _count("requests_a_minute", key, "This account")
 
 
 def count_guess(request: HttpRequest) -> None:
@@ -27,7 +31,7 @@ def count_guess(request: HttpRequest) -> None:
 def bearer(request: HttpRequest, token: str) -> Account | None:
     """Return a token's account, or None, and count the request against the limit that applies."""
     try:
-        account = by_token(token)
+        account = by_token(token, request.path_info)
     except SignInExpired as expired:
         # As a guess, a script that keeps trying would stop the person from signing in at the same address.
         count_request(expired.account)

@@ -113,7 +113,12 @@ def _cancelling_on_lost_rights(actor: str, account: Account | None) -> Iterator[
 
 
 def _roots_that_may_write(starter: Account) -> QuerySet[Run]:
-    """Return an account's roots that may still write. A disabled account's are left to `after_accounts_changed`."""
-    runs = Run.objects.filter(started_by=starter, started_by__is_active=True, depth=0, finished_at=None)
+    """Return the roots that an account or its agents started, and that may still write.
+
+    A disabled account's are left to `after_accounts_changed`.
+    """
+    own = Q(started_by=starter, started_by__is_active=True)
+    by_agents = Q(on_behalf_of=starter, on_behalf_of__is_active=True, proved_for__gt="")
+    runs = Run.objects.filter(own | by_agents, depth=0, finished_at=None)
     # Once its job has returned, a run writes again only if its check sends a model back to work.
     return runs.filter(Q(returned_at=None) | Exists(Step.objects.filter(run=OuterRef("pk"), kind=StepKind.THINK)))

@@ -78,6 +78,7 @@ def call_or_join(account: Account, catalog: Catalog, submitted: SubmittedCall) -
     toolset = toolset_for(account, catalog, submitted.job)
     jobs, tools = _aliases(toolset, submitted.tool)
     own = OutsideCall.objects.filter(account=account, key__startswith=external_call_queries.DERIVED)
+    own = own.filter(queries.started_as(account.pk, account.acts_for.pk if account.acts_for else None, "run__"))
     own = own.select_related("run")
     own = own.filter(Q(run=submitted.run) if submitted.run else Q(run__job__in=jobs, run__extent__in=ONE_CALL))
     # First as it was sent, since a deploy may have made a retry invalid, or given it other defaults.
@@ -88,7 +89,8 @@ def call_or_join(account: Account, catalog: Catalog, submitted: SubmittedCall) -
         return last
     arguments = _validate(toolset, submitted)
     chosen = _without_defaults(toolset, submitted, arguments)
-    bodies = [codec.digest_of(["join", *names, chosen, str(submitted.run)]) for names in product(jobs, tools)]
+    parts = [chosen, str(submitted.run), *inputs.person_part(account)]
+    bodies = [codec.digest_of(["join", *names, *parts]) for names in product(jobs, tools)]
     body = bodies[0]
     last = own.filter(body_digest__in=bodies).order_by("created_at").last()
     if last and _can_be_joined(last):
@@ -191,10 +193,10 @@ def _store(
     external_call.tool, external_call.arguments = submitted.tool, codec.dumps(arguments)
     external_call.given_digest = replay_keys.digest(submitted.arguments)
     external_call.reason = inputs.reason(submitted.reason, required=False)
-    person = run_start.account_on_behalf_of(submitted.on_behalf_of)
+    person = run_start.account_on_behalf_of(account, submitted.on_behalf_of)
     if submitted.run:
         _require_own_run(account, submitted.run, toolset)
-        if person:
+        if person and not account.acts_for:
             raise Invalid("invalid_request", "Give on_behalf_of when the run is started.", field="on_behalf_of")
     lifecycle.register_jobs({toolset.name: toolset.owner})
     extent = Extent.WRITE if submitted.tool in toolset.writes else Extent.READ

@@ -36,8 +36,14 @@ def with_reason(what: str, reason: str) -> str:
 
 
 def stored_key(account: Account, key: str) -> str:
-    """Return an idempotency key as it is stored. The keys of different accounts never collide."""
-    return codec.digest(f"{account.pk}:{codec.clean(key)}")
+    """Return an idempotency key as it is stored. The keys of different accounts, or people, never collide."""
+    caller = f"{account.pk}/{account.acts_for.pk}" if account.acts_for else account.pk
+    return codec.digest(f"{caller}:{codec.clean(key)}")
+
+
+def person_part(account: Account) -> list[Json]:
+    """Return what to add to a digest that joins equal work, so that one person's agent never joins another's."""
+    return [account.acts_for.pk] if account.acts_for else []
 
 
 def data(value: object, field: str) -> Json:

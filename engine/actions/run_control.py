@@ -22,8 +22,7 @@ from narrows_server.runs.states import MOVING, RunState
 
 
 def may_cancel(rights: Rights, run: Run) -> bool:
-    own = run.started_by_id == rights.account_id and rights.may(Right.START, run.root_job_id)
-    return own or rights.may(Right.CONTROL, run.root_job_id)
+    return queries.is_own(rights, run) or rights.may(Right.CONTROL, run.root_job_id)
 
 
 def cancel(account: Account, run_id: UUID, reason: str = "") -> list[Call]:

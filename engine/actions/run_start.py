@@ -9,7 +9,7 @@ from django.db import IntegrityError, transaction
 
 from narrows.arguments.parameters import ArgumentsTooLarge, InvalidArgument, explain
 from narrows.definitions import declaration
-from narrows.problems import Conflict, Invalid, NotFound, TooLarge
+from narrows.problems import Conflict, Forbidden, Invalid, NotFound, TooLarge
 from narrows.values import codec, round_trip
 from narrows.values.codec import Arguments, Json
 from narrows_server.engine.actions import inputs
@@ -17,6 +17,7 @@ from narrows_server.engine.jobs.catalog import AnyJob, Catalog
 from narrows_server.engine.jobs.signal_senders import names_sender
 from narrows_server.engine.renames import aliases
 from narrows_server.engine.wakeups import wake_worker
+from narrows_server.principals import account_names
 from narrows_server.principals.models import Account
 from narrows_server.principals.queries import named, rights_of
 from narrows_server.principals.roles import Right
@@ -68,8 +69,8 @@ def start(
     if earlier:
         return Started(earlier, False)
     arguments = validate_input(job, given)
-    behalf = account_on_behalf_of(on_behalf_of)
-    join_key = codec.digest_of([account.pk, arguments]) if join else ""
+    behalf = account_on_behalf_of(account, on_behalf_of)
+    join_key = codec.digest_of([account.pk, arguments, *inputs.person_part(account)]) if join else ""
     lifecycle.register_jobs({name: job.owner})
     races = 0
     while True:
@@ -160,8 +161,19 @@ def key_reused() -> Invalid:
     return Invalid("idempotency_key_reused", "This Idempotency-Key was already used with another body.")
 
 
-def account_on_behalf_of(name: str | None) -> Account | None:
-    """Return the account that a run is for. An unknown name is refused: it could not be kept from approving."""
+def account_on_behalf_of(account: Account, name: str | None) -> Account | None:
+    """Return the account that a run is for: the person to whom the caller's token is tied, or else the one named."""
+    person = account.acts_for
+    if person is None:
+        return _named_account(name)
+    if name is not None and not Account.objects.filter(account_names.matching("username", name), pk=person.pk).exists():
+        detail = f"on_behalf_of: This token acts for {person.username}, and cannot name anyone else."
+        raise Forbidden("no_right", detail, field="on_behalf_of")
+    return person
+
+
+def _named_account(name: str | None) -> Account | None:
+    """Return the named account. An unknown name is refused: it could not be kept from approving."""
     try:
         account = None if name is None else named(name)
     except NotFound as error:

@@ -87,7 +87,7 @@ def start(
     arguments = earlier.input.edited(edits, omit)
     stored = earlier.input.stored
     edited = [name for name in {**stored, **arguments} if _text(stored, name) != _text(arguments, name)]
-    behalf, barred = _kept_from_voting(earlier.run, on_behalf_of)
+    behalf, barred = _kept_from_voting(account, earlier.run, on_behalf_of)
     job = earlier.job
     lifecycle.register_jobs({job.name: job.owner})
     try:
@@ -160,13 +160,13 @@ def _require_seen(rights: Rights, run: Run, seen: Collection[str] | None) -> Non
         raise Conflict("new_warning", f"Nothing was started, because there is a new warning. {' '.join(unseen)}")
 
 
-def _kept_from_voting(earlier: Run, on_behalf_of: str | None) -> tuple[Account | None, str]:
+def _kept_from_voting(account: Account, earlier: Run, on_behalf_of: str | None) -> tuple[Account | None, str]:
     """Return whom the new run is for, and its barred voters. Whoever the earlier run was for never gains a vote."""
     before = earlier.on_behalf_of
     if on_behalf_of is None and before and not before.is_active:
         detail = f"The run was for {before.username}, whose account is disabled, so nothing can run on its behalf."
         raise Invalid("no_such_account", detail, field="on_behalf_of")
-    behalf = before if on_behalf_of is None else run_start.account_on_behalf_of(on_behalf_of)
+    behalf = before if on_behalf_of is None else run_start.account_on_behalf_of(account, on_behalf_of)
     return behalf, earlier.barred + (f"<{before.pk}>" if before and before != behalf else "")
 
 

@@ -19,7 +19,8 @@ def run_of(holder: Call, *, told_to: Call) -> str:
 
     The sentence is stored, and is read later by people and agents whose rights are not known here.
     """
-    audiences = Run.objects.filter(pk__in=[holder.run_id, told_to.run_id]).values_list("root_job", "started_by")
+    runs = Run.objects.filter(pk__in=[holder.run_id, told_to.run_id])
+    audiences = runs.values_list("root_job", "started_by", "proved_for")
     return f"run {holder.run_id}" if len(set(audiences)) == 1 else "another run"
 
 

@@ -18,7 +18,7 @@ def names_sender(job: AnyJob | None, run: Run, name: str, rights: Rights) -> boo
 
     A signal that is declared inside the job is unknown to the server until the run first waits for it.
     """
-    if not rights.may(Right.START, run.root_job_id):
+    if rights.acts_for or not rights.may(Right.START, run.root_job_id):
         return False
     declared = job.signals.get(name) if job else None
     recorded = event_facts(run.id, "signal.pending", codec.clean(name)).get("senders", [])

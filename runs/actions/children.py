@@ -42,6 +42,7 @@ def start(
         bounds=bounds,
         started_by_id=parent.started_by_id,
         on_behalf_of_id=parent.on_behalf_of_id,
+        proved_for=parent.proved_for,
         barred=parent.barred,
         created_at=change.now,
         updated_at=change.now,
@@ -59,6 +60,7 @@ def start(
         budget=budgets.as_recorded(budgets.limits_of(child)),
         started_by=parent.started_by.username,
         on_behalf_of=parent.on_behalf_of.username if parent.on_behalf_of else None,
+        proved_for=parent.proved_for or None,
         parent=str(parent.id),
         bounds=codec.loads(bounds),
     )

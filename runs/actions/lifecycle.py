@@ -51,8 +51,11 @@ def create(
     """Store a new root run, due at once.
 
     `key` is the idempotency key. The run's seed begins with the key's digest, by which a witness recognises a run that
-    the store has lost.
+    the store has lost. A token that is tied to a person starts every run on their behalf.
     """
+    on_behalf_of = account.acts_for or on_behalf_of
+    is_for_self = not account.is_agent and on_behalf_of in (None, account)
+    proved = account if is_for_self else account.acts_for
     origin = codec.digest_of([account.username, key])[:ORIGIN_LENGTH] if key else ""
     now = clock.estimated_now()
     run_id = uuid4()
@@ -66,6 +69,7 @@ def create(
         input=codec.dumps(arguments),
         started_by=account,
         on_behalf_of=on_behalf_of,
+        proved_for=proved.username if proved else "",
         join_key=join_key,
         extent=extent,
         seed=origin + secrets.token_hex(16)[len(origin) :],
@@ -83,6 +87,7 @@ def create(
         budget=budgets.as_recorded(limits),
         started_by=account.username,
         on_behalf_of=on_behalf_of.username if on_behalf_of else None,
+        proved_for=run.proved_for or None,
     )
     change.save()
     change.writes.send()

@@ -13,6 +13,20 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AlterModelOptions(
+            name="job",
+            options={
+                "default_permissions": (),
+                "permissions": [
+                    (role, f"Is {role} of this job") for role in ("operator", "owner", "auditor", "agent", "requester")
+                ],
+            },
+        ),
+        migrations.AddField(
+            model_name="run",
+            name="proved_for",
+            field=models.CharField(blank=True, default="", max_length=150),
+        ),
         migrations.AddField(
             model_name='attempt',
             name='held_until',

@@ -55,7 +55,7 @@ def about_tokens(visit: Visit, account: Account, new: str) -> dict[str, object]:
     A new token is shown in the answer to its form: to outlast a redirect, it would have to be stored.
     """
     return {
-        "tokens": list(account.tokens.order_by("id")),
+        "tokens": list(tokens.held_by(account).select_related("account", "person").order_by("id")),
         "new_token": new,
         "days": visit.form_field("days", str(tokens.DEFAULT_DAYS)),
         "most_days": tokens.MAX_DAYS,

@@ -14,6 +14,7 @@ from narrows.definitions.relaying import ORIGINAL
 from narrows.values import codec, stand_ins
 from narrows.values.codec import Arguments
 from narrows_server.runs.models import Call, Run, Step
+from narrows_server.runs.queries import started_as
 from narrows_server.runs.states import StepKind
 
 _AGENT_MEMORY = timedelta(days=7)
@@ -35,7 +36,8 @@ def require_none(run: Run, tool: str, arguments: Arguments) -> None:
 def _was_shown(run: Run, stand_in: str) -> bool:
     """Return whether the run's tree, or an external agent's recent runs, were given this text in place of a value."""
     if run.extent:
-        runs = Run.objects.filter(started_by=run.started_by_id, updated_at__gte=run.created_at - _AGENT_MEMORY)
+        own = started_as(run.started_by_id, run.tied_to)
+        runs = Run.objects.filter(own, updated_at__gte=run.created_at - _AGENT_MEMORY)
     else:
         runs = Run.objects.filter(root=run.root_id)
     given_out = [StepKind.READ, StepKind.STEP, StepKind.PHASE, StepKind.CONTEXT]
