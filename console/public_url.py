@@ -8,7 +8,7 @@ from narrows_server.console import environment
 
 OWN_SEGMENTS = frozenset(
     {"accounts", "api", "audit", "dashboard", "escalations", "freezes", "healthz", "jobs", "mcp", "readyz"}
-    | {"requests", "rules", "runs", "settings", "setup", "static"}
+    | {"requests", "rules", "runs", "settings", "setup", "static", "oauth", ".well-known"}
 )
 """The first segment of each of Narrows' own paths. With one as a prefix, a stripped path would look unstripped."""
 

@@ -1,4 +1,4 @@
-"""The root URL configuration: health checks, the API, the pages and the error handlers."""
+"""The root URL configuration: health checks, the API, OAuth, the pages and the error handlers."""
 
 from django.http import HttpRequest, JsonResponse
 from django.urls import include, path
@@ -24,6 +24,7 @@ urlpatterns = [
     path("healthz", healthz, name="healthz"),
     path("readyz", readyz, name="readyz"),
     path("api/v1/", api.urls),
+    path("", include("narrows_server.console.oauth.urls")),
     path("", include("narrows_server.console.pages.urls")),
 ]
 

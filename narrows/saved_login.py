@@ -8,6 +8,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+CLIENT_ID = "narrows-login"
+"""The OAuth client that `narrows login` is, on every server."""
+
 
 class Login(NamedTuple):
     url: str
@@ -26,3 +29,17 @@ def load() -> Login | None:
     except FileNotFoundError:
         return None
     return Login(saved["url"], saved["token"])
+
+
+def save(login: Login) -> Path:
+    """Replace the saved login in one step, with a file that only its owner could ever read. Return its path."""
+    import tempfile  # It is slow to import, and the hook never saves.
+
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor, draft = tempfile.mkstemp(dir=folder(), prefix="login.")
+    try:
+        with os.fdopen(descriptor, "w") as file:
+            json.dump(login._asdict(), file)
+        return Path(draft).replace(folder() / "login.json")
+    finally:
+        Path(draft).unlink(missing_ok=True)

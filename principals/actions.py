@@ -143,7 +143,7 @@ def set_active(actor: str, account: Account, active: bool) -> None:
             account.times_disabled += 1
         account.save(update_fields=["is_active", "times_disabled"])
         if not active:
-            tokens.held_by(account).delete()
+            tokens.end_all(account)
             _void_votes(account)
         chain.record("account.enabled" if active else "account.disabled", account.username)
         _end_self_approval_unless_alone(chain)

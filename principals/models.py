@@ -118,6 +118,46 @@ class Token(models.Model):
     """With a `person`, the one job that the token is for. Blank for every job that the person may start."""
     path = models.CharField(max_length=110, blank=True, default="")
     """If set, the token works only at this path and below it, such as "/mcp"."""
+    client = models.CharField(max_length=64, blank=True, default="")
+    """The digest of the id of the OAuth client that it was given to."""
+    refresh_by = models.DateTimeField(null=True)
+    """If set, the secret works only until this time. Refreshing replaces the secret, until `expires_at`."""
+    refresh_family = models.CharField(max_length=64, blank=True, default="", db_index=True)
+    """The digest of the part that all of its refresh tokens share, by which a spent one is recognised."""
+    refresh_digest = models.CharField(max_length=64, blank=True, default="")
+
+
+class Authorization(models.Model):
+    """A program's request for a token that acts for a person, and that person's answer. It lasts some minutes."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    """The digest of the code that the program exchanges for the token."""
+    client = models.CharField(max_length=64)
+    label = models.CharField(max_length=60, blank=True)
+    job = models.CharField(max_length=100, blank=True)
+    path = models.CharField(max_length=110, blank=True)
+    expires_at = models.DateTimeField(db_index=True)
+
+    person = models.ForeignKey(Account, models.CASCADE, null=True, related_name="authorizations")
+    """None until someone answers."""
+    agent = models.ForeignKey(Account, models.CASCADE, null=True, related_name="+", db_index=False)
+    """The account that the token will be of. None if the person refused."""
+    is_spent = models.BooleanField(default=False)
+    token = models.ForeignKey(Token, models.SET_NULL, null=True, related_name="+")
+
+    # In the device flow.
+    user_code = models.CharField(max_length=8, blank=True)
+    address = models.CharField(max_length=64, blank=True)
+    """The network address that asked."""
+
+    # In the authorization code flow.
+    redirect_uri = models.TextField(blank=True)
+    code_challenge = models.CharField(max_length=128, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["user_code"], condition=~models.Q(user_code=""), name="a_code_is_one_login")
+        ]
 
 
 class Passkey(models.Model):

@@ -49,7 +49,7 @@ def end_local_sign_in(account: Account, *also_save: str) -> None:
     account.password, account.authenticator = make_password(None), ""
     account.save(update_fields=["password", "authenticator", *also_save])
     account.passkeys.all().delete()
-    tokens.held_by(account).delete()
+    tokens.end_all(account)
     lockouts.forget(account)
 
 

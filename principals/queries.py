@@ -209,6 +209,8 @@ def by_token(secret: str, path: str = "") -> Account | None:
     token = first(_token(codec.digest(codec.clean(secret)), now))
     if token is None or (token.path and not f"{path}/".startswith(f"{token.path}/")):
         return None
+    if token.refresh_by and token.refresh_by <= now:
+        return None
     account = token.account
     account.acts_for, account.only_job = token.person, token.job
     person = token.person or account

@@ -28,15 +28,7 @@ def add(actor: str, account: Account, *, label: str = "", days: int = DEFAULT_DA
     return secret
 
 
-def add_tied(
-    agent: Account,
-    person: Account,
-    *,
-    job: str = "",
-    path: str = "",
-    label: str = "",
-    lasts: timedelta = timedelta(days=DEFAULT_DAYS),
-) -> str:
+def add_tied(agent: Account, person: Account, *, job: str = "", path: str = "", label: str = "") -> str:
     """Add a token of an agent that acts for this person, who has consented to it. Return its secret."""
     label = checked_label(label)
     secret = new_secret()
@@ -46,7 +38,7 @@ def add_tied(
             digest=codec.digest(secret),
             label=label,
             created_at=chain.now,
-            expires_at=chain.now + lasts,
+            expires_at=chain.now + timedelta(days=DEFAULT_DAYS),
             person=person,
             job=job,
             path=path,
@@ -73,6 +65,12 @@ def require_may_tie(agent: Account, person: Account, job: str) -> None:
 def held_by(account: Account) -> QuerySet[Token]:
     """Return an account's own tokens, and those of agents that act for it."""
     return Token.objects.filter(Q(account=account) | Q(person=account))
+
+
+def end_all(account: Account) -> None:
+    """Delete every token that an account holds, and each consent that could still become one. The caller records it."""
+    held_by(account).delete()
+    account.authorizations.all().delete()
 
 
 def end_unentitled(chain: Chain, account: Account) -> None:

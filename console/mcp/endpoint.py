@@ -22,6 +22,7 @@ from narrows.values import codec
 from narrows_server.console import startup
 from narrows_server.console.api import errors
 from narrows_server.console.mcp.tools import McpCaller
+from narrows_server.console.oauth import addresses
 from narrows_server.console.shared import links, long_polling, rate_limits
 from narrows_server.engine.actions import external_agents
 
@@ -35,7 +36,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
         try:
             caller = await long_polling.in_store(_authenticate, scope)
         except Problem as problem:
-            headers = errors.HEADERS.get(problem.status, {})
+            headers = _challenge(scope) if problem.status == 401 else errors.HEADERS.get(problem.status, {})
             await _problem_response(problem.status, problem.code, problem.detail, headers)(scope, receive, send)
         else:
             await _serve(caller, scope, receive, send)
@@ -65,9 +66,7 @@ async def _serve(caller: McpCaller, scope: Scope, receive: Receive, send: Send) 
 
 def _authenticate(scope: Scope) -> McpCaller:
     """Check a request's host, origin and token, and return its caller. Raise a `Problem` if it is refused."""
-    # The body and its type are the library's to read.
-    headers = [(name, value) for name, value in scope["headers"] if name != b"content-type"]
-    request = ASGIRequest({**scope, "headers": headers}, io.BytesIO())
+    request = _without_body(scope)
     try:
         request.get_host()
     except DisallowedHost:
@@ -89,6 +88,18 @@ def _authenticate(scope: Scope) -> McpCaller:
         errors.failure_log.failed("A request could not use the database", error)
         raise Unavailable("store_unavailable", errors.NO_STORE) from None
     return McpCaller(account, catalog, offered, _run_id(request), links.site(request))
+
+
+def _without_body(scope: Scope) -> ASGIRequest:
+    """Return the request as Django sees it. The body and its type are the library's to read."""
+    headers = [(name, value) for name, value in scope["headers"] if name != b"content-type"]
+    return ASGIRequest({**scope, "headers": headers}, io.BytesIO())
+
+
+def _challenge(scope: Scope) -> dict[str, str]:
+    """Return the header that tells a client where to get a token by OAuth."""
+    resource = addresses.resource_at(scope["path"]) or addresses.Resource()
+    return {"WWW-Authenticate": f'Bearer resource_metadata="{resource.metadata_url(links.site(_without_body(scope)))}"'}
 
 
 def _is_allowed_origin(origin: str) -> bool:

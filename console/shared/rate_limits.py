@@ -28,6 +28,16 @@ def count_guess(request: HttpRequest) -> None:
     _count("guesses_a_minute", request.META.get("REMOTE_ADDR", ""), "This address")
 
 
+def count_oauth_start(request: HttpRequest) -> None:
+    """Count a registration or a new `narrows login` against its address. It takes no tries from people who sign in."""
+    _count("guesses_a_minute", f"oauth/{request.META.get('REMOTE_ADDR', '')}", "This address")
+
+
+def count_oauth_request(request: HttpRequest) -> None:
+    """Count a request for a token, or to revoke one, against its address. Its secret is too long to guess."""
+    _count("requests_a_minute", f"oauth/{request.META.get('REMOTE_ADDR', '')}", "This address")
+
+
 def bearer(request: HttpRequest, token: str) -> Account | None:
     """Return a token's account, or None, and count the request against the limit that applies."""
     try:
