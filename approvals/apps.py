@@ -9,7 +9,7 @@ class ApprovalsConfig(AppConfig):
     name = "narrows_server.approvals"
 
     def import_models(self) -> None:
-        """Import the models of the two folders that keep their own, as well as `models.py`."""
+        """Import the models of the folders that keep their own, as well as `models.py`."""
         super().import_models()
-        for folder in ("measures", "notices"):
+        for folder in ("hook_rules", "measures", "notices"):
             import_module(f"{self.name}.{folder}.models")

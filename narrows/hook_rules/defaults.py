@@ -2,4 +2,4 @@
 
 from typing import Any
 
-RULES: dict[str, Any] = {"format": 1, "holds": [], "exceptions": []}
+RULES: dict[str, Any] = {"format": 1, "main_branches": ["main"], "holds": [], "exceptions": {}}
