@@ -6,6 +6,7 @@ from django.db.models import Q
 
 from narrows_server.approvals.models import Escalation
 from narrows_server.approvals.states import Choice, EscalationKind, EscalationState
+from narrows_server.database import clock
 from narrows_server.runs import live_workers
 from narrows_server.runs.models import Attempt, Target
 
@@ -196,7 +197,7 @@ def still_running(escalation: Escalation) -> Attempt | None:
         return None
     marked = Attempt.objects.filter(call=escalation.call_id, may_be_running=True)
     alive = live_workers.live_workers().values("name")
-    return marked.filter(Q(worker__in=alive) | Q(still_on__in=alive)).first()
+    return marked.filter(Q(worker__in=alive) | Q(still_on__in=alive) | Q(held_until__gt=clock.now())).first()
 
 
 def available_options(escalation: Escalation) -> list[Option]:

@@ -249,6 +249,8 @@ class Findings(Stored, frozen=True):
     known: list[str] = []
     changes: list[Difference] = []
     has_lookup: bool = False
+    awaits_caller: bool = False
+    """It was raised only because an app's caller had gone, and may be closed when one comes back."""
     extension: dict[Measure, int] = {}
     """For a spent budget: the new amounts, unless the owner chooses others."""
 

@@ -105,6 +105,13 @@ def catalog() -> "Catalog":
     return loaded
 
 
+def catalog_with_apps() -> "Catalog":
+    """Return the jobs and the apps, for what describes a job's tools or names one. Nothing starts an app's run."""
+    from narrows_server.engine.jobs import app_tools
+
+    return app_tools.with_apps(catalog())
+
+
 def _start_witness() -> None:
     from django.conf import settings
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from narrows import Failed, NarrowsError, NotAllowed, PreparedJob, errors, limits
+from narrows.definitions import results
 from narrows.values import round_trip
 from narrows.values.codec import Arguments
 from narrows_server.engine.conversations import conversation
@@ -15,7 +16,7 @@ from narrows_server.engine.execution.interruptions import Suspend, Woken
 from narrows_server.engine.jobs import call_arguments
 from narrows_server.engine.jobs.allowed_tools import AllowedTools
 from narrows_server.engine.jobs.catalog import AnyJob
-from narrows_server.engine.user_code import results, stored_errors
+from narrows_server.engine.user_code import stored_errors
 from narrows_server.engine.wakeups import wake_worker
 from narrows_server.runs import budgets, queries
 from narrows_server.runs.actions import children, importing

@@ -23,7 +23,16 @@ from narrows_server.runs.states import RunState, Wait
 LEASE = timedelta(seconds=15)
 
 _MOST_EXECUTIONS = 5_000
-_NOT_THE_ENGINES_WAIT = (Wait.APPROVAL, Wait.TIME, Wait.SIGNAL, Wait.TARGET, Wait.WRITES, Wait.FREEZE, Wait.AGENT)
+_NOT_THE_ENGINES_WAIT = (
+    Wait.APPROVAL,
+    Wait.TIME,
+    Wait.SIGNAL,
+    Wait.TARGET,
+    Wait.WRITES,
+    Wait.FREEZE,
+    Wait.AGENT,
+    Wait.CALLER,
+)
 _numbers = count(1)
 
 

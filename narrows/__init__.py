@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from narrows.apps.app import App
     from narrows.arguments.narrowing import Higher, Lower, Ordered, Subset, Superset, Toward
     from narrows.client import AsyncClient, Client
     from narrows.definitions.batches import batch, coverage
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
         NotAllowed,
         NotApplied,
         NotDone,
+        OutcomeUnknown,
+        Pending,
+        RanAndFailed,
         Refused,
         Returned,
         Revoked,
@@ -41,6 +45,7 @@ if TYPE_CHECKING:
     from narrows.pinning.dependencies import Env, File, Setting
 
 __all__ = [
+    "App",
     "Applied",
     "AsyncClient",
     "Budget",
@@ -66,10 +71,13 @@ __all__ = [
     "NotApplied",
     "NotDone",
     "Ordered",
+    "OutcomeUnknown",
+    "Pending",
     "Prepared",
     "PreparedJob",
     "Preview",
     "Priced",
+    "RanAndFailed",
     "ReadTool",
     "Refused",
     "Returned",
@@ -103,6 +111,7 @@ __all__ = [
 
 # Each name is imported when it is first used. A coding agent's hook runs before every command, and needs none of them.
 _NAMES_BY_MODULE = {
+    "apps.app": ("App",),
     "arguments.narrowing": ("Higher", "Lower", "Ordered", "Subset", "Superset", "Toward"),
     "client": ("AsyncClient", "Client"),
     "definitions.batches": ("batch", "coverage"),
@@ -128,6 +137,9 @@ _NAMES_BY_MODULE = {
         "NotAllowed",
         "NotApplied",
         "NotDone",
+        "OutcomeUnknown",
+        "Pending",
+        "RanAndFailed",
         "Refused",
         "Returned",
         "Revoked",

@@ -33,6 +33,10 @@ class NotAllowed(Failed):
     """A tool was called where it must not be: outside a run, from a hook, or by a job that does not list it."""
 
 
+class RanAndFailed(Failed):
+    """A caller ran the write, and it ended with an error, as a shell command can. It may have done part of its work."""
+
+
 class Refused(NarrowsError):
     """A write did not get its grant, and did not run. If the job does not catch this, the run ends `declined`.
 
@@ -81,3 +85,23 @@ class NotDone(NarrowsError):
     Example:
         raise NotDone(f"{left} cents are left.")
     """
+
+
+class Pending(NarrowsError):
+    """An app's write has no outcome yet. Call it again with the same `key` to go on.
+
+    Example:
+        except Pending as pending:
+            return JsonResponse({"waiting_at": pending.url}, status=202)
+    """
+
+    def __init__(self, reason: str = "", url: str = "", key: str = "") -> None:
+        super().__init__(reason)
+        self.url = url
+        """The page where a person decides."""
+        self.key = key
+        """The key that was given to `using`, or else the one that was made for this call."""
+
+
+class OutcomeUnknown(Pending):
+    """An app's write was begun, and may or may not have happened. Its lookup or its owner will settle that."""

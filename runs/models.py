@@ -9,6 +9,7 @@ from django.db import models
 from django.db.models import Q
 
 from narrows.arguments import scope
+from narrows.errors import RanAndFailed
 from narrows.values import codec
 from narrows_server.audit.models import Payload
 from narrows_server.database.quick_loading import QuicklyLoaded
@@ -365,6 +366,11 @@ class Call(QuicklyLoaded):
     def key(self) -> str:
         """The idempotency key that the target is given, on every attempt."""
         return self.carried_key or str(self.id)
+
+    @property
+    def ran_and_failed(self) -> bool:
+        """Whether its caller ran it to an error. Unlike any other failed call, it may have changed something."""
+        return self.error == RanAndFailed.__name__
 
     @property
     def withheld(self) -> dict[str, tuple[codec.Json, codec.Json]]:

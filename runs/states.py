@@ -100,8 +100,8 @@ UNSETTLED = frozenset({_C.WAITING, *IN_FLIGHT})
 # Every state can become applied, because a late receipt outranks whatever was believed before it.
 CALL_MOVES: Mapping[str, Set[str]] = {
     _C.WAITING: {_C.STARTED, _C.UNKNOWN, _C.REFUSED, _C.FAILED, _C.APPLIED},
-    _C.STARTED: {_C.STARTED, _C.UNKNOWN, _C.NOT_APPLIED, _C.APPLIED},
-    _C.UNKNOWN: {_C.STARTED, _C.WAITING, _C.NOT_APPLIED, _C.APPLIED},
+    _C.STARTED: {_C.STARTED, _C.UNKNOWN, _C.NOT_APPLIED, _C.FAILED, _C.APPLIED},
+    _C.UNKNOWN: {_C.STARTED, _C.WAITING, _C.NOT_APPLIED, _C.FAILED, _C.APPLIED},
     _C.NOT_APPLIED: {_C.APPLIED},
     _C.REFUSED: {_C.APPLIED},
     _C.FAILED: {_C.APPLIED},
@@ -113,6 +113,8 @@ class AttemptState(StrEnum):
     UNKNOWN = "unknown"
     APPLIED = "applied"
     NOT_APPLIED = "not_applied"
+    FAILED = "failed"
+    """An app's caller says that it ran to its end with an error, as a command does. It may have done part."""
     NOT_SENT = "not_sent"
     """It was claimed, and its worker was held up for too long to run the body."""
     RULED_OUT = "ruled_out"

@@ -29,11 +29,16 @@ def open_escalation(
     call: Call | None = None,
     changes: Sequence[Difference] = (),
     has_lookup: bool = False,
+    awaits_caller: bool = False,
     extension: Amounts | None = None,
 ) -> Escalation:
     """Put a question to the run's owner, post its notice, and halt the run if it has a halting escalation."""
     findings = Findings(
-        known=list(known), changes=list(changes), has_lookup=has_lookup, extension=dict(extension or {})
+        known=list(known),
+        changes=list(changes),
+        has_lookup=has_lookup,
+        awaits_caller=awaits_caller,
+        extension=dict(extension or {}),
     )
     escalation = Escalation.objects.create(
         run=change.run,

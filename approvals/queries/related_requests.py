@@ -6,6 +6,7 @@ from uuid import UUID
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
+from narrows import RanAndFailed
 from narrows_server.approvals.models import Escalation, Request
 from narrows_server.approvals.queries.request_queries import SHOWN, previous_request
 from narrows_server.approvals.states import LIVE, Choice, RequestState
@@ -50,9 +51,10 @@ def earlier_effects(request: Request) -> list[Call]:
     if (call := request.call) is None:
         return []
     earlier = _before_or_after(call, "lt")
-    narrowed = ~Q(applied_attempt__arguments=F("arguments"))
+    narrowed = Q(state=CallState.APPLIED) & ~Q(applied_attempt__arguments=F("arguments"))
     relevant = (earlier & narrowed) | (same_write(call) & (Q() if request.state in LIVE else earlier))
-    applied = _calls_on_target(request.run, call).filter(relevant, state=CallState.APPLIED)
+    had_effect = Q(state=CallState.APPLIED) | Q(error=RanAndFailed.__name__)
+    applied = _calls_on_target(request.run, call).filter(relevant, had_effect)
     return list(applied.select_related("applied_attempt").order_by("-created_at", "-position")[:_MOST_EFFECTS])[::-1]
 
 

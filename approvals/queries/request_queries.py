@@ -21,7 +21,7 @@ from narrows_server.principals.roles import Right, Rights
 from narrows_server.runs.history import event_facts
 from narrows_server.runs.models import Attempt, Call, OutsideCall, Run
 from narrows_server.runs.queries import open_calls, require, seen_by, sees, under
-from narrows_server.runs.states import Extent
+from narrows_server.runs.states import ONE_CALL
 
 SELF_APPROVAL = Q(Exists(Install.objects.filter(self_approval=True)))
 SHOWN = Q(place=None) | Q(batch__isnull=False)
@@ -97,7 +97,7 @@ def headline() -> Coalesce:
     newest_first = Request.objects.filter(place=None).order_by("-created_at")
     summaries = newest_first.values(shown=Coalesce("grant__summary", "summary"))
     in_tree, own = (Subquery(summaries.filter(**{run: OuterRef("pk")})[:1]) for run in ("run__root", "run"))
-    only_call = OutsideCall.objects.filter(run=OuterRef("pk"), run__extent__in=[Extent.READ, Extent.WRITE])
+    only_call = OutsideCall.objects.filter(run=OuterRef("pk"), run__extent__in=sorted(ONE_CALL))
     return Coalesce(in_tree, own, Subquery(only_call.values("tool")[:1]), output_field=TextField())
 
 

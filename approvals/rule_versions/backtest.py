@@ -9,6 +9,7 @@ from enum import StrEnum
 from uuid import UUID
 
 from narrows import InvalidArguments
+from narrows.arguments import numerals
 from narrows.text.durations import spell
 from narrows.values import codec
 from narrows.values.codec import Arguments
@@ -17,7 +18,7 @@ from narrows_server.approvals.models import Allowance
 from narrows_server.approvals.rule_versions import rule_lint
 from narrows_server.approvals.rule_versions.rule_lint import Definition, LintWarning
 from narrows_server.approvals.rule_versions.versions import CurrentVersions
-from narrows_server.approvals.rules import invariants, numerals, sentences
+from narrows_server.approvals.rules import invariants, sentences
 from narrows_server.approvals.rules.definitions import CannotJudge, Rule, Rules, StandingRule, Subject
 from narrows_server.approvals.rules.requirement import Requirement
 from narrows_server.approvals.rules.sentences import Entry

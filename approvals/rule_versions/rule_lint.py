@@ -12,9 +12,10 @@ from typing import Any, TypeAlias
 from django.contrib.auth.models import Group
 
 from narrows import Job, WriteTool
+from narrows.arguments import numerals
 from narrows.text import names as name_forms
 from narrows.text.durations import spell
-from narrows_server.approvals.rules import invariants, numerals
+from narrows_server.approvals.rules import invariants
 from narrows_server.approvals.rules.comparisons import NUMBERS, argument_type
 from narrows_server.approvals.rules.definitions import AnyRule, Rule, Rules, StandingRule, Subject
 from narrows_server.approvals.rules.requirement import Requirement, Voter

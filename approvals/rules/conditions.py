@@ -18,9 +18,10 @@ from celpy import celtypes
 from celpy.evaluation import CELEvalError, base_functions, celstr
 from lark import Token, Tree
 
+from narrows.arguments import numerals
 from narrows.values import codec
 from narrows.values.codec import Arguments, Json
-from narrows_server.approvals.rules import numerals, text_matching
+from narrows_server.approvals.rules import text_matching
 from narrows_server.approvals.rules.text_matching import TextMatch
 
 _ARITHMETIC = Context(prec=1_000, Emin=MIN_EMIN, Emax=MAX_EMAX)

@@ -7,8 +7,8 @@ from decimal import Decimal
 from fnmatch import fnmatchcase
 from typing import Any
 
+from narrows.arguments import numerals
 from narrows.text import names
-from narrows_server.approvals.rules import numerals
 
 _PART_TESTS: dict[str, Callable[[str, str], bool]] = {
     "startsWith": str.startswith,

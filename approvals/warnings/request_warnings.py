@@ -130,6 +130,9 @@ def _about_origin(root: Run) -> Iterator[RequestWarning]:
 
 
 def _about_effect(call: Call) -> RequestWarning:
+    if call.ran_and_failed:
+        rest = "It may have done part of its work, which approving this would do again."
+        return RequestWarning("The same call has run and failed.", rest, Link("run", call.run_id), call.settled_at)
     lead = f"{call.tool} has already been applied to this target"
     attempt = call.applied_attempt
     link = Link("request", attempt.request_id) if attempt and attempt.request_id else None

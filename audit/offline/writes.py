@@ -108,7 +108,7 @@ _SETTLED = {f"call.{state}" for state in ("not_applied", "refused", "failed")}
 _OWNER_ANSWERS = {"applied": "applied", "not_applied": "not_applied", "reopened": "not_applied"}
 _ONLY_FROM = {
     "refused": {"waiting"},
-    "failed": {"waiting"},
+    "failed": {"waiting", "started", "unknown"},
     "not_applied": {"started", "unknown"},
     "unknown": {"started"},
     "suspected": {"waiting", "started", "unknown"},

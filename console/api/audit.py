@@ -60,7 +60,7 @@ class AuditedWriteOut(BaseModel):
     executed: Any
     """The arguments that were applied. Also null if a restore lost the grant, which may have narrowed them."""
     result: Any
-    result_from: Literal["tool", "lookup", "owner", "import"] | None
+    result_from: Literal["tool", "caller", "lookup", "owner", "import"] | None
     read_back: str | None
     attempts: int
     grant: Literal["covered", "uncovered", "imported", "restored", "erased"] | None
@@ -86,7 +86,7 @@ class AuditedWriteOut(BaseModel):
 
     @classmethod
     def of(cls, write: Write) -> Self:
-        was_sent = write.attempts and write.outcome not in (CallState.WAITING, CallState.REFUSED, CallState.FAILED)
+        was_sent = write.attempts and write.outcome not in (CallState.WAITING, CallState.REFUSED)
         is_known = write.outcome == CallState.APPLIED and write.grant != GrantCoverage.RESTORED
         by_rule = [f"rule:{write.standing_rule}"] if write.standing_rule else []
         return cls.model_validate(

@@ -54,7 +54,9 @@ def make_freeze(request: Caller, body: FreezeIn) -> Status[FreezeOut]:
 
     `in_flight` lists those that had started and had no outcome, as they are now.
     """
-    made = freeze_control.freeze(request.auth, startup.catalog(), body.reason, job=body.job or "", tool=body.tool or "")
+    made = freeze_control.freeze(
+        request.auth, startup.catalog_with_apps(), body.reason, job=body.job or "", tool=body.tool or ""
+    )
     return Status(201, FreezeOut.of(request, made))
 
 

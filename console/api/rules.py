@@ -179,7 +179,7 @@ def get_rules(request: Caller, job: str) -> RulesOut:
 @router.post("/jobs/{job}/rules/preview", response=responses(RulesPreviewOut))
 def preview_draft(request: Caller, job: str, body: DraftIn) -> RulesPreviewOut:
     """Show which of the job's newest writes the draft would have changed. Nothing is stored."""
-    return RulesPreviewOut.of(rule_changes.preview(request.auth, startup.catalog(), job, body.content))
+    return RulesPreviewOut.of(rule_changes.preview(request.auth, startup.catalog_with_apps(), job, body.content))
 
 
 @router.post("/jobs/{job}/rules/versions", response=responses(VersionOut, 201))
@@ -205,7 +205,7 @@ def get_version(request: Caller, job: str, version: int) -> VersionOut:
 @router.get("/jobs/{job}/rules/versions/{version}/preview", response=responses(RulesPreviewOut))
 def preview_version(request: Caller, job: str, version: int) -> RulesPreviewOut:
     """Show which of the job's newest writes the waiting version would have changed."""
-    return RulesPreviewOut.of(rule_changes.preview_waiting(request.auth, startup.catalog(), job, version))
+    return RulesPreviewOut.of(rule_changes.preview_waiting(request.auth, startup.catalog_with_apps(), job, version))
 
 
 @router.post("/jobs/{job}/rules/versions/{version}/confirm", response=responses(VersionOut))

@@ -28,5 +28,5 @@ def list_apps() -> None:
     from narrows_server.runs import app_queries
 
     for each in app_queries.all_apps():
-        tools = ", ".join(version.name for version in app_queries.latest_versions(each.job_id)) or "no call yet"
+        tools = ", ".join(version.name for version in app_queries.latest_versions().filter(app=each)) or "none yet"
         shell_user.say(f"{each.job_id}  owner: {each.job.owner or 'every owner'}  tools: {tools}")

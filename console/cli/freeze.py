@@ -32,7 +32,7 @@ def freeze(job: str, tool: str, reason: str) -> None:
     from narrows_server.engine.jobs.catalog import Catalog
 
     # Without a tool's name to check, a jobs file that no longer imports must not stand in the way of a freeze.
-    catalog = startup.catalog() if tool else Catalog()
+    catalog = startup.catalog_with_apps() if tool else Catalog()
     if tool and not catalog:
         raise click.UsageError(
             "Nothing is frozen. --tool needs --jobs or NARROWS_JOBS, so that a misspelling is caught."

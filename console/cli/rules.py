@@ -153,7 +153,7 @@ def _escaped(toml: str) -> str:
 def _preview_of(account: "Account", saved: "RulesFile") -> "Preview":
     from narrows_server.engine.actions import rule_changes
 
-    backtest = rule_changes.preview(account, startup.catalog(), saved.job, saved.content)
+    backtest = rule_changes.preview(account, startup.catalog_with_apps(), saved.job, saved.content)
     rule_changes.require_current(saved.based_on, backtest.based_on)
     return backtest
 
@@ -166,7 +166,7 @@ def _preview_waiting(account: "Account", job: str) -> "Preview":
     if (rulebook := versions.current_of_job(rights_of(account), job).waiting) is None:
         raise click.ClickException(f"No change to the rules of {job} is waiting.")
     say(f"Version {rulebook.version}, proposed by {rulebook.proposed_by.username}: {rulebook.reason}")
-    return rule_changes.preview_waiting(account, startup.catalog(), job, rulebook.version)
+    return rule_changes.preview_waiting(account, startup.catalog_with_apps(), job, rulebook.version)
 
 
 def _print_difference(entries: "list[Entry]") -> None:

@@ -81,12 +81,15 @@ def announce(
     address = settings.NARROWS_URL or processes.address_of(listener)
     if metrics:
         _serve_install_metrics(metrics)
-    say(f"Narrows is at {address}, with {', '.join(startup.catalog())}.")
+    served = ", ".join(startup.catalog_with_apps())
+    say(f"Narrows is at {address}, with {served or 'no job or app yet'}.")
+    if not served:
+        say("Add an app with `narrows app add NAME`, or start Narrows with --jobs FILE_OR_MODULE.")
     if any(job.is_toolset for job in startup.catalog().values()):
         say(f"MCP clients reach its toolsets at {address}/mcp, with an agent's token.")
     say(invariants.source())
     check.warn_of_idle_invariants(list(startup.catalog().values()))
-    if has_worker and not settings.NARROWS_ALLOW_WRITES:
+    if has_worker and startup.catalog() and not settings.NARROWS_ALLOW_WRITES:
         say("Writes are off: approved calls will wait. Add --allow-writes to run them.")
     secret = setup_secret if setup_secret and is_setup_secret(setup_secret) else offer_setup("command:serve")
     if secret:
@@ -139,6 +142,7 @@ def prepare() -> None:
     if settings.NARROWS_TRACING:
         _import_tracing()
     from narrows_server.audit.models import InUse
+    from narrows_server.runs import app_queries
     from narrows_server.runs.actions.lifecycle import register_jobs
 
     if not InUse.objects.exists():
@@ -146,6 +150,9 @@ def prepare() -> None:
             "This store is a backup, whose spent grants look unspent. If it is a rehearsal's copy, drop it. "
             "To put it in service, first run: narrows restore"
         )
+    for taken in app_queries.all_apps().filter(job__in=list(catalog)):
+        # The app's token could start that job, and they would share their roles and rules.
+        raise startup.NotReady(f"{catalog[taken.job_id].place}: {taken.job_id} is the name of an app. Rename the job.")
     startup.keep_witnessing()
     register_jobs(catalog.owners())
     check.warn_of_wrong_secret_key()

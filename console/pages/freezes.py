@@ -76,7 +76,7 @@ def _act(visit: Visit, posted: QueryDict) -> None:
     action, reason, number = (posted.get(name, "") for name in ("action", "reason", "freeze"))
     job, slash, tool = posted.get("what", "").rpartition("/")
     if action == "freeze" and slash:
-        freeze_control.freeze(visit.account, startup.catalog(), reason, job=job, tool=tool)
+        freeze_control.freeze(visit.account, startup.catalog_with_apps(), reason, job=job, tool=tool)
         messages.success(visit.http, "Frozen. No such write starts from now on.")
     elif action == "lift" and number.isascii() and number.isdigit() and len(number) < 10:
         freeze_control.lift(visit.account, int(number), reason)
@@ -87,7 +87,7 @@ def _act(visit: Visit, posted: QueryDict) -> None:
 
 def _choices(visit: Visit) -> list[tuple[str, list[tuple[str, str]]]]:
     """Return what the viewer may freeze, under headings. A value is `job/tool`, where a blank means all."""
-    catalog = startup.catalog()
+    catalog = startup.catalog_with_apps()
     everywhere = freeze_control.may_freeze(visit.rights, "")
     jobs = sorted(job for job in visible_jobs(visit.rights) if freeze_control.may_freeze(visit.rights, job))
     writes = [(job, tool) for job in jobs if job in catalog for tool in sorted(catalog[job].writes)]

@@ -154,6 +154,8 @@ def _final_message(found: _FoundCall) -> str:
         return _applied_message(outcome.write, found.run)
     if outcome.state == CallState.NOT_APPLIED:
         return f"Not applied: {tool} was approved and tried, and changed nothing. {outcome.reason}"
+    if outcome.write and outcome.write.ran_and_failed:
+        return f"Failed: {tool} ran and ended with an error, and may have done part of its work. {outcome.reason}"
     if outcome.state == CallState.FAILED:
         return f"Failed, and nothing was changed: {outcome.reason}"
     if outcome.error == Returned.__name__:

@@ -9,7 +9,7 @@ from narrows_server.approvals.actions.votes_and_grants import Ballot, EffectiveC
 from narrows_server.approvals.models import Exclusion, Request
 from narrows_server.approvals.vote_limits import Limits
 from narrows_server.engine import changed_tools
-from narrows_server.engine.jobs import call_arguments
+from narrows_server.engine.jobs import app_tools, call_arguments
 from narrows_server.engine.jobs.catalog import Catalog
 from narrows_server.engine.user_code.hooks import HookFailed, Hooks
 
@@ -34,7 +34,7 @@ def of(catalog: Catalog, request: Request, ballot: Ballot, limits: Limits) -> Ef
         raise Invalid("not_narrower", str(error), field=error.parameter) from None
     if not scope.changed(proposal.arguments, arguments):
         return EffectiveCall.as_proposed(proposal)
-    return _narrowed(catalog, request, arguments)
+    return _narrowed(app_tools.catalog_for(request.run, catalog), request, arguments)
 
 
 def _of_batch(request: Request, ballot: Ballot) -> EffectiveCall:
@@ -71,6 +71,8 @@ def _narrowed(catalog: Catalog, request: Request, chosen: Arguments) -> Effectiv
         raise Invalid("invalid_narrowing", f"{proposal.tool}'s validators would change what you chose.")
     hooks = Hooks(tool, proposal.call)
     try:
-        return EffectiveCall(arguments, hooks.summary(arguments, proposal.target), hooks.preview(arguments))
+        # An app's preview runs only in its caller, which need not be there now.
+        preview = None if isinstance(tool, app_tools.CallerTool) else hooks.preview(arguments)
+        return EffectiveCall(arguments, hooks.summary(arguments, proposal.target), preview)
     except HookFailed as error:
         raise Invalid("preview_failed", f"The narrowed call cannot be shown, so it was not approved. {error}") from None

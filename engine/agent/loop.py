@@ -2,6 +2,8 @@
 
 from narrows import limits
 from narrows.arguments.parameters import explain
+from narrows.definitions import results
+from narrows.definitions.results import Result
 from narrows.definitions.think import ANSWER, Task
 from narrows.values import codec, round_trip
 from narrows.values.codec import Json
@@ -28,8 +30,6 @@ from narrows_server.engine.conversations.prompts import Prompt, TextMessage
 from narrows_server.engine.gateway import evidence_collection
 from narrows_server.engine.jobs.allowed_tools import Bound
 from narrows_server.engine.replay_records import frames
-from narrows_server.engine.user_code import results
-from narrows_server.engine.user_code.results import Result
 from narrows_server.runs.actions import steps
 from narrows_server.runs.models import Step
 from narrows_server.runs.states import StepKind, StepState

@@ -2,7 +2,8 @@
 
 Such an attempt is marked `may_be_running` when its outcome becomes unknown, and unmarked when its worker says that the
 body has ended. Every other worker believes the mark for as long as that worker is alive. If the store has gone back in
-time and lost the claim, the worker marks the call's suspected attempt.
+time and lost the claim, the worker marks the call's suspected attempt. An app's caller counts as alive for as long
+as it renews its lease on the attempt.
 """
 
 from collections.abc import Iterable
@@ -47,14 +48,16 @@ def among(attempts: Iterable[Attempt], context: WorkerContext, now: datetime) ->
             return attempt.call_id in held_calls
         if attempt.worker == context.name:
             return (attempt.call_id, attempt.number) in held
-        until = alive_until.get(attempt.runner)
-        return until is not None and (until > now or not context.contact.trusts_lapses)
+        until = attempt.held_until or alive_until.get(attempt.runner)
+        return until is not None and (until > now or not (attempt.held_until or context.contact.trusts_lapses))
 
-    return Overruns(next(filter(is_running, marked), None), max(alive_until.values(), default=None))
+    ends = [*alive_until.values(), *(attempt.held_until for attempt in marked if attempt.held_until)]
+    return Overruns(next(filter(is_running, marked), None), max(ends, default=None))
 
 
 def describe(attempt: Attempt) -> str:
-    return f"The body of attempt {attempt.number} is still running on worker {attempt.runner}"
+    where = "in its caller" if attempt.held_until else "on worker"
+    return f"The body of attempt {attempt.number} is still running {where} {attempt.runner}"
 
 
 def _report_lost_claims(context: WorkerContext, *, is_leaving: bool = False) -> None:

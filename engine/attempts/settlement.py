@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from uuid import UUID
 
-from narrows import NotApplied
+from narrows import NotApplied, RanAndFailed
 from narrows.values import codec
 from narrows.values.codec import Json
 from narrows_server.approvals.actions import escalations, requests
@@ -18,7 +18,7 @@ from narrows_server.runs import worker_queries
 from narrows_server.runs.actions import calls, erasure, once
 from narrows_server.runs.changes import Change
 from narrows_server.runs.models import Attempt, Call
-from narrows_server.runs.states import IN_DOUBT, IN_FLIGHT, AttemptState, CallState
+from narrows_server.runs.states import IN_DOUBT, IN_FLIGHT, AttemptState, CallState, Extent
 from narrows_server.runs.worker_queries import once_holder
 
 _UNKNOWN = [EscalationKind.UNKNOWN_OUTCOME]
@@ -121,7 +121,8 @@ def apply(
     elif call.state == CallState.UNKNOWN:
         escalations.close_answered(change, call, _UNKNOWN, "The receipt arrived.")
     call.receipt_notes = notes
-    calls.apply(change, call, attempt, receipt, source)
+    is_reported = source == "tool" and change.run.extent == Extent.CALLER
+    calls.apply(change, call, attempt, receipt, "caller" if is_reported else source)
     if was_released:
         once.hold([call])
     elif attempt.is_suspected:
@@ -196,8 +197,12 @@ def _take_late_error(change: Change, attempt: Attempt, report: Report, facts: di
 def _take_no_receipt(change: Change, call: Call, report: Report) -> None:
     doubts = set(call.attempts.filter(state__in=IN_DOUBT).values_list("state", flat=True))
     if not doubts:
-        escalations.close_answered(change, call, _UNKNOWN, "Its worker reported that nothing happened.")
+        escalations.close_answered(
+            change, call, _UNKNOWN, f"It has since been reported as {report.state.replace('_', ' ')}."
+        )
         if report.state is AttemptState.NOT_APPLIED:
             calls.end(change, call, NotApplied(report.detail))
+        elif report.state is AttemptState.FAILED:
+            calls.end(change, call, RanAndFailed(report.detail))
     elif AttemptState.SENT not in doubts and call.state == CallState.STARTED:
         calls.mark_unknown(change, call)

@@ -14,7 +14,8 @@ from narrows_server.engine.execution import connection_sharing
 from narrows_server.engine.execution.cancellations import Cancellations
 from narrows_server.engine.execution.interruptions import LeaseLost, Suspend, Woken
 from narrows_server.engine.execution.outages import DatabaseContact
-from narrows_server.engine.jobs import job_code
+from narrows_server.engine.jobs import app_tools, job_code
+from narrows_server.engine.jobs.app_tools import Caller
 from narrows_server.engine.jobs.catalog import AnyJob, AnyWrite, Catalog, tool_need
 from narrows_server.runs import budgets, live_workers
 from narrows_server.runs.actions import leases
@@ -23,7 +24,7 @@ from narrows_server.runs.budgets import Amounts, Measure
 from narrows_server.runs.changes import Change, changing, optimistic_change
 from narrows_server.runs.former_names import FormerNames
 from narrows_server.runs.models import Call, Run
-from narrows_server.runs.states import RunState, Wait
+from narrows_server.runs.states import Extent, RunState, Wait
 
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -68,8 +69,18 @@ class WorkerContext:
 class Execution:
     """A worker's state while it holds one run's lease."""
 
-    def __init__(self, context: WorkerContext, lease: Lease, taken: Change, *, only_writes: bool = False) -> None:
+    def __init__(
+        self,
+        context: WorkerContext,
+        lease: Lease,
+        taken: Change,
+        *,
+        only_writes: bool = False,
+        caller: Caller | None = None,
+    ) -> None:
         self.context, self.only_writes = context, only_writes
+        self.caller = caller
+        """Set if this is an app's run, and its caller's own API request is executing it."""
         self.lease, self.thread = lease, get_ident()
         self.ancestors = taken.ancestors
         """From the root down to this run, as of this execution's latest transaction."""
@@ -84,9 +95,18 @@ class Execution:
         return self.ancestors[-1]
 
     @property
+    def catalog(self) -> Catalog:
+        """The worker's jobs, or for an app's run the app with the call's tool."""
+        return self._app if self.run.extent == Extent.CALLER else self.context.catalog
+
+    @cached_property
+    def _app(self) -> Catalog:
+        return app_tools.catalog_for(self.run, self.context.catalog, self.caller)
+
+    @property
     def job(self) -> AnyJob | None:
         """The run's job, if this worker has it. One that a deploy has made a toolset, or the reverse, is another."""
-        job = self.context.catalog.get(self.run.job_id)
+        job = self.catalog.get(self.run.job_id)
         return job if job and job.is_toolset == bool(self.run.extent) else None
 
     @property
@@ -183,6 +203,8 @@ class Execution:
 
     def leave_for_another_worker(self, need: str, reason: str) -> None:
         """Suspend the run for a worker that has what this one lacks. Return if none has come in two leases."""
+        if self.run.extent == Extent.CALLER:
+            return  # No worker has an app's tools.
         now = clock.now()
         since = self.run.needs_since if self.run.needs == need else None
         wait_until = (since or now) + 2 * self.context.lease
@@ -193,7 +215,7 @@ class Execution:
 
     def tool_for(self, call: Call) -> AnyWrite | None:
         """Return the call's tool, or None if no worker has it. Suspends the run while another worker may have it."""
-        tool = self.context.catalog.write(self.run.job_id, call.tool)
+        tool = self.catalog.write(self.run.job_id, call.tool)
         if tool is None:
             reason = f"Waiting for a worker that has the tool {call.tool}."
             self.leave_for_another_worker(tool_need(self.run.job_id, call.tool), reason)

@@ -19,6 +19,7 @@ from narrows_server.engine.execution.context import Execution
 from narrows_server.engine.execution.interruptions import Suspend, merge_stops
 from narrows_server.engine.gateway import evidence_collection, reads, writes
 from narrows_server.engine.jobs.allowed_tools import AllowedTools
+from narrows_server.engine.jobs.app_tools import CallerTool
 from narrows_server.engine.jobs.catalog import job_need, tool_need
 from narrows_server.engine.maintenance import secret_scan
 from narrows_server.engine.replay_records.frames import Frame
@@ -86,7 +87,7 @@ def _take(execution: Execution, external_call: OutsideCall) -> None:
             return actions.drop(
                 change, external_call, f"No worker has {external_call.tool} in the toolset {name}. Nothing ran."
             )
-    allowed_tools = AllowedTools.of(execution.run, toolset, execution.context.catalog)
+    allowed_tools = AllowedTools.of(execution.run, toolset, execution.catalog)
     if isinstance(tool, ReadTool):
         _read(execution, allowed_tools, tool, Prepared(tool, given, as_data=True), external_call)
     else:
@@ -115,8 +116,11 @@ def _read(
 
 
 def _evidence_for(execution: Execution, allowed_tools: AllowedTools, external_call: OutsideCall) -> RequestEvidence:
-    """Return the agent's reason, with the run's latest reads or, for a run of one call, its account's."""
-    if execution.run.extent == Extent.OPEN:
+    """Return the agent's reason, with its own evidence, the run's latest reads or else its account's."""
+    tool = allowed_tools.job.tools[external_call.tool]
+    if isinstance(tool, CallerTool):
+        evidence = tool.described.evidence
+    elif execution.run.extent == Extent.OPEN:
         evidence = evidence_collection.EvidenceCollector(execution.run.id, allowed_tools).latest()
     else:
         evidence = evidence_collection.distinct(external_call_queries.recent_reads(execution.run), _IN_AN_EARLIER_CALL)

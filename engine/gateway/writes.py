@@ -2,7 +2,7 @@
 
 Each stage commits what it has done, so any worker can take a call up where another left it. A stage that cannot hand
 the call on raises `Suspend` if the run must wait, or `Woken` if the call must be read again. It raises `Objection` if
-the grant must not be used.
+the grant must not be used, and `CallerNeeded` if only the caller of an app can go on.
 """
 
 from contextlib import suppress
@@ -11,7 +11,7 @@ from typing import Any
 from narrows import Prepared
 from narrows_server.engine.execution.context import Execution
 from narrows_server.engine.execution.interruptions import Objection, Woken
-from narrows_server.engine.gateway import evidence_collection
+from narrows_server.engine.gateway import absent_caller, evidence_collection
 from narrows_server.engine.gateway.stages import (
     claiming,
     preflight,
@@ -22,6 +22,7 @@ from narrows_server.engine.gateway.stages import (
     validation,
 )
 from narrows_server.engine.jobs.allowed_tools import AllowedTools
+from narrows_server.engine.jobs.app_tools import CallerNeeded
 from narrows_server.engine.user_code import fault_points
 from narrows_server.runs import worker_queries
 from narrows_server.runs.models import Call, OutsideCall
@@ -74,7 +75,10 @@ def drive(execution: Execution, call: Call) -> Call:
     """Take a write as far as it can go, from the call alone. Return it settled, or suspend the run."""
     while not _is_finished(call):
         with suppress(Woken):
-            _advance(execution, call)
+            try:
+                _advance(execution, call)
+            except CallerNeeded:
+                absent_caller.wait_or_give_up(execution, call)
         if not call._state.adding:  # A new call has no row until its request, or its refusal, is committed.
             call = worker_queries.call(call.pk)[0]
     if call.state == CallState.APPLIED:

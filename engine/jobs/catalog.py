@@ -83,6 +83,12 @@ class Catalog(Mapping[str, AnyJob]):
     def __len__(self) -> int:
         return len(self._jobs)
 
+    def including(self, jobs: Iterable[AnyJob]) -> "Catalog":
+        """Return a catalog that has these jobs too, wherever their names are free."""
+        both = Catalog()
+        both._jobs = {job.name: job for job in jobs} | self._jobs
+        return both
+
     def write(self, job: str, tool: str) -> AnyWrite | None:
         """Return the job's write tool of this name, or None."""
         return self[job].writes.get(tool) if job in self else None

@@ -12,6 +12,7 @@ from narrows.definitions.jobs import Job
 from narrows.definitions.steps import RECORDED_AS
 from narrows.definitions.tools import ReadTool, Tool, WriteTool
 from narrows.text.durations import spell
+from narrows_server.engine.jobs.app_tools import AppToolset
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Answer:
 
 def of(job: Job[Any, Any], tool: WriteTool[Any, Any], among: Iterable[Job[Any, Any]] = ()) -> list[Answer]:
     """Return the contract of one of the job's writes. A child of a checked job `among` these needs no check itself."""
-    is_checked = bool(job.done_means) or any(other.done_means and job in other.descendants() for other in among)
+    is_checked = bool(job.done_means) or isinstance(job, AppToolset)  # An app can have no check, so that is no gap.
+    is_checked = is_checked or any(other.done_means and job in other.descendants() for other in among)
     return [
         _answer("Last checkpoint before it", *_checkpoint(job, tool)),
         _answer("Side effect", *_effect(tool)),
@@ -74,6 +76,8 @@ def _answer(question: str, text: str, *gaps: str | None) -> Answer:
 
 def _checkpoint(job: Job[Any, Any], tool: WriteTool[Any, Any]) -> tuple[str, str | None]:
     stored = "The call itself is stored before anyone is asked, and runs from that record."
+    if isinstance(job, AppToolset):
+        return "The caller's call, with the evidence that it gives. The same key finds it from any process.", None
     if job.is_toolset:
         return f"The agent's call, with its latest reads as evidence. {stored}", None
     last = None

@@ -112,7 +112,7 @@ def _conceal_rows(change: Change) -> None:
     run = change.run
     run.reason = known_secrets.mask_text(run.reason)
     _conceal(Run.objects.filter(pk=run.id), data=["input", "result"])
-    _conceal(run.outside_calls.all(), texts=["reason"], data=["arguments"])
+    _conceal(run.outside_calls.all(), texts=["reason"], data=["arguments", "described"])
     _conceal(run.calls.all(), texts=["reason"])
     _conceal(run.calls.filter(receipt_from="owner"), data=["receipt"])
     _conceal(Attempt.objects.filter(call__run=run.id), texts=["comment"])

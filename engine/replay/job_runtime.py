@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from narrows import Applied, NarrowsError, NotAllowed, Prepared, PreparedJob, ReadTool, Signal, WriteTool
-from narrows.definitions import replay_keys
+from narrows.definitions import replay_keys, results
 from narrows.definitions.steps import Invocation
 from narrows.definitions.think import Task
 from narrows.definitions.tools import GivenEvidence
@@ -35,7 +35,7 @@ from narrows_server.engine.replay_records import frames, outcomes
 from narrows_server.engine.replay_records.call_sites import CallSite
 from narrows_server.engine.replay_records.frames import Frame
 from narrows_server.engine.replay_records.outline import Outline
-from narrows_server.engine.user_code import bodies, results
+from narrows_server.engine.user_code import bodies
 from narrows_server.runs import worker_queries
 from narrows_server.runs.actions.steps import COSTS
 from narrows_server.runs.models import Call, Step

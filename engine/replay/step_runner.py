@@ -6,7 +6,7 @@ from typing import Any
 
 from narrows import Failed, Signal, limits
 from narrows.arguments.parameters import explain
-from narrows.definitions import runtime
+from narrows.definitions import results, runtime
 from narrows.definitions.steps import Invocation
 from narrows.secret_masking import known_secrets
 from narrows.text import durations
@@ -20,7 +20,7 @@ from narrows_server.engine.jobs.allowed_tools import AllowedTools
 from narrows_server.engine.maintenance import secret_removal
 from narrows_server.engine.replay.step_inputs import StepInputs
 from narrows_server.engine.replay.write_order import WriteOrder
-from narrows_server.engine.user_code import bodies, results, stored_errors, tracebacks
+from narrows_server.engine.user_code import bodies, stored_errors, tracebacks
 from narrows_server.engine.user_code.live_runtime import LiveRuntime
 from narrows_server.runs import budgets
 from narrows_server.runs.actions import steps

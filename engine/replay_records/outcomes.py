@@ -6,11 +6,11 @@ from django.db.models import Q
 from pydantic import TypeAdapter
 
 from narrows import Applied, Failed, NarrowsError, Withheld, errors
+from narrows.definitions import results
 from narrows.definitions.tools import Tool
 from narrows.secret_masking import known_secrets
 from narrows.values import codec, round_trip
 from narrows.values.codec import Json
-from narrows_server.engine.user_code import results
 from narrows_server.runs import trees, worker_queries
 from narrows_server.runs.models import Call, Run, Step
 from narrows_server.runs.queries import under

@@ -10,7 +10,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from concurrent.futures import Future
 from contextlib import AsyncContextDecorator, ContextDecorator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -19,7 +19,8 @@ from uuid import uuid4
 from django.db import connections
 
 from narrows import CurrentCall, DefinitionError, ReadTool, WriteTool, limits
-from narrows.definitions import runtime
+from narrows.definitions import results, runtime
+from narrows.definitions.results import Result
 from narrows.text import durations
 from narrows.values import codec
 from narrows.values.codec import Json
@@ -28,8 +29,7 @@ from narrows_server.database import clock
 from narrows_server.engine.execution import connection_sharing, stuck_calls
 from narrows_server.engine.execution.stuck_calls import Code
 from narrows_server.engine.monitoring import spans
-from narrows_server.engine.user_code import event_loop, results, threads
-from narrows_server.engine.user_code.results import Result
+from narrows_server.engine.user_code import event_loop, threads
 
 _LOOK_EVERY_SECONDS = 1.0
 # Code that heeds its cancellation has this long to end before it counts as stuck.
@@ -95,21 +95,9 @@ def run_write(
         returned = settle(tool._body(**values), call.cancellation)
         if isinstance(returned, ContextDecorator | AsyncContextDecorator):
             raise DefinitionError(f"{tool.name} returned a context manager, so its body has not run to its end.")
-        return _redacted(results.of(tool.result, returned), redactor).bounded()
+        return results.of(tool.result, returned).redacted(redactor).bounded()
 
     return run(code_of(tool), write, setting, call, seconds, on_late)
-
-
-def as_receipt(value: object) -> Json:
-    """Return the value as JSON, cut to the size limit of a result."""
-    return codec.excerpt(codec.storable(value), limits.limits().result_bytes)
-
-
-def _redacted(result: Result, redactor: Redactor) -> Result:
-    shown, notes = redactor.data(result.shown), list(result.notes.values())
-    if shown == result.shown and redactor.data(notes) == notes:
-        return result
-    return replace(result, shown=shown, notes={"lossy": "it holds a credential."})
 
 
 def settle(returned: Any, cancellation: threading.Event | None = None, *, may_interrupt: bool = False) -> Any:

@@ -1,28 +1,31 @@
 """Runs a write's hooks, and puts what they return into its stored shape."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from django.db import connection
-from pydantic import TypeAdapter
 
 from narrows import CurrentCall, Failed, ReadTool, limits
-from narrows.definitions.hooks import Template
+from narrows.definitions import results
+from narrows.definitions.hooks import HOOK_SECONDS, Template
+from narrows.definitions.results import Result
 from narrows.definitions.tools import HookName, Redefined
 from narrows.values import codec, round_trip
 from narrows.values.codec import Arguments, Json
 from narrows_server.approvals.proposal_schema import DryRun
 from narrows_server.database import clock
 from narrows_server.engine.execution.stuck_calls import Code
+from narrows_server.engine.jobs.app_tools import CallerTool
 from narrows_server.engine.jobs.catalog import AnyJob, AnyWrite
 from narrows_server.engine.monitoring import spans
-from narrows_server.engine.user_code import bodies, results, tracebacks
-from narrows_server.engine.user_code.live_runtime import HOOK_SECONDS, LiveRuntime
-from narrows_server.engine.user_code.results import Result
+from narrows_server.engine.user_code import bodies, tracebacks
+from narrows_server.engine.user_code.live_runtime import LiveRuntime
 
 _SUMMARY_CHARACTERS = 300
+_ERROR_CHARACTERS = 2_000
 
 
 class HookFailed(Exception):
@@ -86,12 +89,12 @@ class Hooks:
 
     def lookup(self, arguments: Arguments) -> Result | None:
         """Return the receipt, or None if the target does not have the key."""
-        return self._outcome("lookup", arguments, partial(_found, self._tool.result)).result
+        return self._outcome("lookup", arguments, partial(results.found, self._tool.result)).result
 
     def read_back(self, arguments: Arguments, receipt: str = "null", notes: str = "") -> Json:
         """Return what the `read_back` hook finds at the target. `receipt` and `notes` are as a call stores them."""
         restored = results.value_or_shown(self._tool.result, results.stored_facts(receipt, notes))
-        return self._outcome("read_back", arguments, bodies.as_receipt, {"receipt": restored}).value
+        return self._outcome("read_back", arguments, results.as_receipt, {"receipt": restored}).value
 
     def credentials(self, arguments: Arguments, call: CurrentCall) -> None:
         """Run the `credentials` hook, if there is one, and put what it returns on `call`."""
@@ -120,6 +123,8 @@ class Hooks:
         extra: Mapping[str, object] | None = None,
         call: CurrentCall | None = None,
     ) -> bodies.Outcome:
+        if isinstance(self._tool, CallerTool):
+            return _answered_by_caller(self._tool, name, arguments, convert)
         try:
             given = {**(extra or {}), **self._tool.parameters.decode(arguments)}
         except Failed as error:
@@ -132,6 +137,31 @@ class Hooks:
         if outcome.error:
             raise HookFailed(name, outcome.why, outcome.error)
         return outcome
+
+
+def _answered_by_caller(
+    tool: CallerTool, name: HookName, arguments: Arguments, convert: Callable[[Any], Json | Result]
+) -> bodies.Outcome:
+    """Return what the hook gave in the tool's caller. Raise CallerNeeded if it has yet to run there."""
+    answer = tool.require_caller().answer(name, arguments)
+    if answer.error is not None:
+        raise HookFailed(name, codec.shorten(str(codec.storable(answer.error)), _ERROR_CHARACTERS))
+    try:
+        converted = convert(answer.value)
+    except ValueError as error:
+        raise HookFailed(name, codec.message_of(error)) from None
+    if isinstance(converted, Result):
+        return bodies.Outcome(converted.shown, result=reported_receipt(answer.value, answer.notes))
+    return bodies.Outcome(converted)
+
+
+def reported_receipt(value: object, notes: Mapping[str, Any]) -> Result:
+    """Return a receipt that a caller has reported, with the notes by which its SDK gives the same value back."""
+    result = results.of(round_trip.ANYTHING, value).bounded()
+    kept = {name: codec.storable(notes[name]) for name in results.NOTES if name in notes}
+    if result.lossy or codec.size(kept) > limits.limits().result_bytes:
+        return result
+    return replace(result, notes=kept)
 
 
 def code_of(tool: AnyWrite, name: HookName) -> Code:
@@ -147,10 +177,3 @@ def _bounded(value: object) -> Json:
     stored = codec.storable(value)
     limits.enforce("result_bytes", codec.size(stored), "What it returned")
     return stored
-
-
-def _found(declared: TypeAdapter[Any], value: object) -> Result | None:
-    # False or [] most likely means "not there", and taking it for a receipt would lose the write.
-    if value is not None and not value:
-        raise ValueError(f"It returned {value!r}. Return the receipt, or None if there is none.")
-    return None if value is None else results.of(declared, value).bounded()

@@ -8,8 +8,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from narrows import Applied, CurrentCall, Failed, NarrowsError, NotAllowed, Prepared, PreparedJob, ReadTool, Signal
-from narrows.definitions.hooks import Hook
+from narrows.definitions import results
+from narrows.definitions.hooks import HOOK_SECONDS, Hook
 from narrows.definitions.relaying import OnProgress
+from narrows.definitions.results import Result
 from narrows.definitions.steps import Invocation
 from narrows.definitions.think import Task
 from narrows.definitions.tools import GivenEvidence
@@ -20,11 +22,9 @@ from narrows_server.engine.execution.stuck_calls import Code
 from narrows_server.engine.jobs import call_arguments
 from narrows_server.engine.jobs.allowed_tools import AllowedTools
 from narrows_server.engine.jobs.catalog import AnyWrite
-from narrows_server.engine.user_code import bodies, results, stored_errors
+from narrows_server.engine.user_code import bodies, stored_errors
 from narrows_server.engine.user_code.bodies import Outcome, Setting
-from narrows_server.engine.user_code.results import Result
 
-HOOK_SECONDS = 30.0
 _LOGGED_READS = 100
 _LOGGED_BYTES = 4_096
 

@@ -1,7 +1,8 @@
 """Takes an execution from start to end: finishes open writes, replays the job, verifies it, and parks it to wait."""
 
 from narrows import Failed, NarrowsError, Refused, Toolset
-from narrows.definitions import runtime
+from narrows.definitions import results, runtime
+from narrows.definitions.results import Result
 from narrows.values import codec
 from narrows.values.codec import Json
 from narrows_server.approvals.actions import escalations
@@ -29,8 +30,7 @@ from narrows_server.engine.maintenance import secret_scan
 from narrows_server.engine.replay import verification
 from narrows_server.engine.replay.job_runtime import Replay
 from narrows_server.engine.replay_records.outline import Outline
-from narrows_server.engine.user_code import bodies, results, stored_errors, tracebacks
-from narrows_server.engine.user_code.results import Result
+from narrows_server.engine.user_code import bodies, stored_errors, tracebacks
 from narrows_server.engine.wakeups import wake_worker
 from narrows_server.runs import budgets, queries, worker_queries
 from narrows_server.runs.actions import calls, leases, lifecycle

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from narrows.arguments.scope import Number, Scope
+from narrows.arguments.scope import Number
 from narrows.client.responses import ApiResponse, CallStatus
 from narrows.definitions.write_options import OnChange
 
@@ -33,10 +33,6 @@ class DeclaredNarrowing(Message, frozen=True):
     """For `lower` and `higher`, the furthest value. For `toward`, the name of a watched fact."""
     members: list[Any] = []
     """For `ordered`: every member, from the narrowest."""
-
-    @classmethod
-    def of(cls, scope: Scope) -> "DeclaredNarrowing":
-        return cls(**dict(scope))
 
 
 class DeclaredRetry(Message, frozen=True):
@@ -104,7 +100,8 @@ class Answer(Message, frozen=True):
 
 
 class Answers(Message, frozen=True):
-    tool_version: Label
+    tool: DeclaredTool
+    """The caller's own tool, as in its `Ask`, so that no version runs under another's approval."""
     answers: Annotated[list[Answer], Field(max_length=20)] = []
     """Every answer given since the last step that was not `answer`."""
 
@@ -120,10 +117,14 @@ class Renewal(Message, frozen=True):
 
 
 class Outcome(Message, frozen=True):
-    """How an attempt ended. `failed` means that it ran to its end with an error, and may have done part of its work."""
+    """How an attempt ended.
+
+    `failed` means that it ran to its end with an error, and may have done part of its work. `not_sent` means that the
+    body was never begun, and may be claimed again under the same grant.
+    """
 
     caller: CallerId
-    state: Literal["applied", "not_applied", "failed", "unknown"]
+    state: Literal["applied", "not_applied", "not_sent", "failed", "unknown"]
     receipt: Any = None
     notes: dict[str, Any] = {}
     """What the Python SDK needs to give the receipt back as its own type. Other callers leave it out."""
@@ -158,7 +159,6 @@ class CallerStatus(CallStatus, frozen=True):
 
     step: str
     """`wait`, `claim`, `answer`, `run` or `done`."""
-    tool_version: str
     question: Question | None = None
     attempt: GrantedAttempt | None = None
     notes: dict[str, Any] = {}

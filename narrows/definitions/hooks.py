@@ -16,6 +16,9 @@ from narrows.definitions import declaration, replay_keys
 from narrows.pinning import fingerprints
 from narrows.values import codec, labels
 
+HOOK_SECONDS = 30.0
+"""How long a hook may take, unless its tool has a longer timeout."""
+
 # Writing a number out costs time and memory for each digit, and "1e299999999" takes an agent eleven characters.
 _MOST_DIGITS = 1_000
 _MOST_WIDTH_DIGITS = 4

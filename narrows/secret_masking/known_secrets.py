@@ -1,6 +1,6 @@
-"""Masks the secrets in a server's environment, which must reach no record, page or log.
+"""Masks the secrets in the environment of a server or an app, which must reach no record, page or log.
 
-A client never calls `learn`, and so masks nothing.
+A process that only uses `Client` never calls `learn`, and so masks nothing.
 """
 
 import re
@@ -22,6 +22,12 @@ def learn(environment: Mapping[str, str]) -> None:
     """Find the secrets in this environment, and mask them in this process from now on."""
     global _known
     _known = Mask(_secrets(environment), MARK)
+
+
+def learn_once(environment: Mapping[str, str]) -> None:
+    """Do as `learn` does, unless this process already knows its secrets."""
+    if _known is None:
+        learn(environment)
 
 
 def forget() -> None:

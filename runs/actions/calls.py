@@ -68,7 +68,7 @@ def end_all(change: Change, waiting: QuerySet[Call], error: Refused) -> None:
 
 
 def end(change: Change, call: Call, error: NarrowsError, **facts: Json) -> None:
-    """Settle a call that changed nothing. The job gets this error, now and on every replay."""
+    """Settle a call that has no receipt. The job gets this error, now and on every replay."""
     if isinstance(error, NotApplied):
         state = CallState.NOT_APPLIED
     else:
@@ -169,7 +169,7 @@ def suspect(change: Change, call: Call, attempt: Attempt) -> None:
 
 
 def apply(
-    change: Change, call: Call, attempt: Attempt, receipt: Json, source: Literal["tool", "lookup", "owner"]
+    change: Change, call: Call, attempt: Attempt, receipt: Json, source: Literal["tool", "caller", "lookup", "owner"]
 ) -> None:
     """Store a call's receipt, and mark the call as applied.
 

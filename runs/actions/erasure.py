@@ -24,7 +24,13 @@ def erase(change: Change) -> None:
     # A key stays spent: with its body's digest gone, it is refused if it is sent again.
     StartKey.objects.filter(run=run.id).update(body_digest="")
     run.outside_calls.update(
-        arguments="{}", reason="", body_digest="", given_digest="", progress="", failure="Its run has been erased."
+        arguments="{}",
+        reason="",
+        described="",
+        body_digest="",
+        given_digest="",
+        progress="",
+        failure="Its run has been erased.",
     )
     # A key that was made from the arguments would confirm a guess at them, and refuse the same call for ever.
     run.outside_calls.filter(key__startswith=external_call_queries.DERIVED).update(key=Cast("id", CharField()))

@@ -55,7 +55,7 @@ class Stop:
 def acquire(change: Change, worker: str, length: timedelta, offers: Set[str]) -> Lease | None:
     """Take a run's lease. Return None if the run is held or has nothing due, so a doubled message changes nothing."""
     run, asked = change.run, time.monotonic()
-    if not _is_ready(run, change.now, offers):
+    if not is_ready(run, change.now, offers):
         return None
     if run.leased_by:
         run.lost_leases += 1
@@ -158,7 +158,8 @@ def release_finished(change: Change) -> None:
     run.leased_by, run.due_at, run.lost_leases, run.has_grant = "", None, 0, False
 
 
-def _is_ready(run: Run, now: datetime, offers: Set[str]) -> bool:
+def is_ready(run: Run, now: datetime, offers: Set[str]) -> bool:
+    """Return whether whoever has these offers could take the run now, and find something to do."""
     if run.due_at and run.due_at <= now:
         return True
     if run.leased_by:

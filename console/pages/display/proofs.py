@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
+from narrows import RanAndFailed
 from narrows.values import codec
 from narrows_server.approvals.models import Request
 from narrows_server.approvals.states import RequestState
@@ -14,10 +15,11 @@ from narrows_server.audit.offline.decisions import GRANTED, Decision, Verdict
 from narrows_server.console.pages.display import tones
 from narrows_server.console.pages.display.tones import Status
 from narrows_server.runs.models import Call, Run
-from narrows_server.runs.states import MOVING, AttemptState, CallState, ReadBack, RunState
+from narrows_server.runs.states import MOVING, AttemptState, CallState, Extent, ReadBack, RunState
 
 _RECEIPT_FROM = {
     "tool": "The tool returned this receipt.",
+    "caller": "The caller ran it, and reported this receipt. Narrows did not see it run.",
     "lookup": "The reply was lost. A lookup by key found this receipt.",
     "owner": "The reply was lost. The owner gave this receipt.",
     "import": "It came in a continuation, and is that file's word.",
@@ -78,7 +80,8 @@ def after_grant(request: Request, now: datetime) -> list[Proof]:
     if (call := request.call) is None:
         return []
     if request.state == RequestState.GRANTED:
-        why = request.run.reason or "A worker checks the facts again, then makes the write."
+        who = "Its caller" if request.run.extent == Extent.CALLER else "A worker"
+        why = request.run.reason or f"{who} checks the facts again, then makes the write."
         applied = Proof(tones.inactive("Not applied yet", "empty"), why)
     elif call.applied_attempt and call.applied_attempt.request_id == request.id:
         source = _RECEIPT_FROM[call.receipt_from]
@@ -104,7 +107,10 @@ def of_write(call: Call, decision: Decision, request: Request | None, now: datet
     if call.state in (CallState.REFUSED, CallState.FAILED):
         # The run's check may have held, but it is no proof of a write that never ran.
         read_back = {}
-        check = Proof(tones.inactive("Nothing to check"), "This write was not applied.")
+        check = Proof(
+            tones.inactive("Nothing to check"),
+            "This write has no receipt." if call.ran_and_failed else "This write was not applied.",
+        )
     return {"Decision": decided(decision), "Effect": applied, **read_back, "Independent check": check}
 
 
@@ -244,6 +250,10 @@ def _applied(run: Run, effects: Effects) -> Proof:
     if applied:
         status = tones.done("Applied" if applied == total else "Partly applied")
         return Proof(status, so_far or "The write has a receipt.")
+    if run.extent == Extent.CALLER and run.calls.filter(error=RanAndFailed.__name__).exists():
+        return Proof(
+            tones.CALLS[CallState.FAILED], "It ran and ended with an error. It may have done part of its work."
+        )
     if calls[CallState.NOT_APPLIED]:
         return Proof(tones.CALLS[CallState.NOT_APPLIED], "It was tried, and changed nothing.")
     if effects.ruled_out:

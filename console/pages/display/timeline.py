@@ -69,6 +69,8 @@ _WORDING: dict[str, Status] = {
     "attempt.applied": _done("Attempt {attempt} returned a receipt"),
     "attempt.unknown": _person("Attempt {attempt} gave no answer", "question"),
     "attempt.not_applied": _failed("Attempt {attempt} changed nothing"),
+    "attempt.failed": _failed("Attempt {attempt} ended with an error"),
+    "call.redeclared": _idle("Its caller now has another version of {tool}", "pen"),
     "attempt.not_sent": _idle("Attempt {attempt} was never sent", "stop"),
     "attempt.ruled_out": _idle("Attempt {attempt} was ruled out", "stop"),
     "request.opened": _person("Asked for a decision"),

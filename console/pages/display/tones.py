@@ -9,7 +9,7 @@ from narrows_server.approvals.models import Request
 from narrows_server.approvals.queries.items import ItemState
 from narrows_server.audit.offline.decisions import GRANTED, Verdict
 from narrows_server.runs.models import Call, Run
-from narrows_server.runs.states import MOVING, CallState, ReadBack, RunState, Wait
+from narrows_server.runs.states import MOVING, CallState, Extent, ReadBack, RunState, Wait
 
 Tone: TypeAlias = Literal["amber", "blue", "green", "red", "grey"]
 
@@ -68,6 +68,7 @@ _WAITS: dict[str, Status] = {
     Wait.ACCEPTANCE: TO_ACCEPT,
     Wait.CHILDREN: moving("Waiting for children", "clock"),
     Wait.MODEL: moving("Waiting for a model", "clock"),
+    Wait.CALLER: inactive("Waiting for its caller", "clock"),
     Wait.AGENT: inactive("Waiting for its agent", "clock"),
     Wait.PARENT: inactive("Held", "pause"),
     Wait.BUDGET: needs_person("Budget spent", "pause"),
@@ -116,8 +117,9 @@ ITEMS: dict[str, Status] = {
 
 
 def has_worker(run: Run, now: datetime) -> bool:
-    """Return whether a worker holds the run's lease. A lapsed lease does not count, even if nobody has noticed."""
-    return bool(run.leased_by and run.due_at and now < run.due_at)
+    """Return whether a worker or a caller is at work. A lapsed lease does not count, even if nobody has noticed."""
+    is_held = run.leased_by or run.extent == Extent.CALLER  # An app's run is due when its caller's lease ends.
+    return bool(is_held and run.due_at and now < run.due_at)
 
 
 def of_call(call: Call, run: Run, now: datetime) -> Status:

@@ -19,6 +19,7 @@ from narrows_server.console.pages.layout.visits import Visit, page
 from narrows_server.console.shared import links
 from narrows_server.engine.actions import run_start
 from narrows_server.engine.jobs import resume_contract
+from narrows_server.engine.jobs.app_tools import AppToolset
 from narrows_server.engine.jobs.catalog import AnyJob
 from narrows_server.principals.roles import Right
 from narrows_server.runs import budgets, queries
@@ -63,6 +64,7 @@ class Listing:
     may_start: bool
     may_import: bool
     is_toolset: bool
+    is_app: bool
 
     @classmethod
     def of(cls, visit: Visit, job: AnyJob) -> "Listing":
@@ -81,6 +83,7 @@ class Listing:
             visit.rights.may(Right.START, job.name),
             visit.rights.may(Right.RESOLVE, job.name) and not job.is_toolset,
             job.is_toolset,
+            isinstance(job, AppToolset),
         )
 
     @property
@@ -138,5 +141,5 @@ def _budget(job: AnyJob) -> budgets.Amounts:
 
 def _visible(visit: Visit) -> dict[str, AnyJob]:
     rights = visit.rights
-    catalog = startup.catalog()
+    catalog = startup.catalog_with_apps()
     return {name: catalog[name] for name in catalog if rights.may(Right.SEE, name) or rights.may(Right.START, name)}

@@ -53,6 +53,8 @@ class Operation:
     arguments: list[Argument]
     preview: DryRun | None
     changes: list[before_after.Row]
+    had_preview: bool
+    """Whether the call as proposed had a dry run."""
 
     @classmethod
     def of(cls, proposal: Proposal, final: EffectiveCall) -> "Operation":
@@ -61,7 +63,9 @@ class Operation:
             Argument(name, value, name in proposal.scopes, name in narrowed, proposal.arguments[name])
             for name, value in final.arguments.items()
         ]
-        return cls(final.summary, arguments, final.preview, before_after.of_dry_run(final.preview))
+        return cls(
+            final.summary, arguments, final.preview, before_after.of_dry_run(final.preview), bool(proposal.preview)
+        )
 
     @property
     def narrowed(self) -> bool:

@@ -93,7 +93,9 @@ def _context(visit: Visit, current_rules: CurrentVersions, draft: Draft) -> dict
     signs_anew = bool(draft.content.standing) and not current_rules.is_signed()
     is_ready = not is_stale and bool(changes or signs_anew)
     preview = (
-        rule_changes.preview(visit.account, startup.catalog(), current_rules.job, draft.content) if is_ready else None
+        rule_changes.preview(visit.account, startup.catalog_with_apps(), current_rules.job, draft.content)
+        if is_ready
+        else None
     )
     return {
         "job": current_rules.job,

@@ -18,7 +18,7 @@ def rule_editor(visit: Visit, job: str, standing: bool) -> HttpResponse:
     current_rules = drafts.rules_to_change(visit, job)
     name = visit.query_param("name")
     draft = drafts.kept_or_new(visit, current_rules)
-    definition = startup.catalog().get(job)
+    definition = startup.catalog_with_apps().get(job)
     drafted = draft.content.by_name()
     edited = drafted.get(name) or current_rules.content.by_name().get(name)
     if edited and isinstance(edited, StandingRule) != standing:

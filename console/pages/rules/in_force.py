@@ -47,7 +47,7 @@ def job_rules(visit: Visit, job: str) -> HttpResponse:
             "entries": [Entry(rule) for rule in current_rules.content.rules],
             "uses": [(Entry(use.rule), use, states.USES[use.state], _gauges(use)) for use in uses],
             "is_unsigned": any(use.state is UseState.UNSIGNED for use in uses),
-            "lint_warnings": rule_lint.of(job, current_rules.content, startup.catalog().get(job), visit.now)
+            "lint_warnings": rule_lint.of(job, current_rules.content, startup.catalog_with_apps().get(job), visit.now)
             if current_rules.active
             else [],
             "invariants": [Entry(invariant) for invariant in invariants.bearing_on(job)],

@@ -53,7 +53,11 @@ def _context(visit: Visit, rulebook: Rulebook) -> dict[str, object]:
     basis = versions.in_force_when_proposed(rulebook)
     is_waiting = rulebook.state == RulebookState.PROPOSED
     entries = sentences.compared(basis.content, rulebook.content)
-    preview = backtest.preview(basis, rulebook.content, startup.catalog().get(job), visit.now) if is_waiting else None
+    preview = (
+        backtest.preview(basis, rulebook.content, startup.catalog_with_apps().get(job), visit.now)
+        if is_waiting
+        else None
+    )
     return {
         "job": job,
         "rulebook": rulebook,

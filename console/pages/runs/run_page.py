@@ -21,7 +21,7 @@ from narrows_server.principals.queries import acceptors
 from narrows_server.principals.roles import Right
 from narrows_server.runs import history, queries, series_queries
 from narrows_server.runs.models import Run
-from narrows_server.runs.states import MOVING, RunState
+from narrows_server.runs.states import MOVING, Extent, RunState
 
 _MOST_SHOWN = 50
 _MOST_REASONS = 8
@@ -144,7 +144,7 @@ def _controls(visit: Visit, run: Run) -> dict[str, object]:
     return {
         "awaits_acceptance": awaits_acceptance,
         "acceptors": accepts,
-        "has_job_page": run.job_id in startup.catalog(),
+        "has_job_page": run.extent == Extent.CALLER or run.job_id in startup.catalog(),
         "may_accept": visit.account in accepts,
         "may_cancel": not run.is_final and run_control.may_cancel(visit.rights, run),
         "may_pause": may_control and run.state in MOVING,

@@ -1,6 +1,7 @@
 """Ask a write's target whether it has the write's key."""
 
 from narrows.values import codec
+from narrows_server.approvals.actions import escalations
 from narrows_server.engine.attempts import reconciliation, settlement
 from narrows_server.engine.execution.context import Execution
 from narrows_server.engine.jobs.catalog import AnyWrite
@@ -26,4 +27,6 @@ def apply_if_found(execution: Execution, call: Call, tool: AnyWrite) -> bool:
                 settlement.escalate_late(change, call, known)
             else:
                 reconciliation.note_found(change, call, tool, doubted)
+            if execution.caller:
+                escalations.wake_or_resume(change)  # A caller looks a write up even while its owner is being asked.
     return receipt is not None

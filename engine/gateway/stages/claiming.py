@@ -12,6 +12,7 @@ from narrows_server.engine.execution.context import Execution
 from narrows_server.engine.execution.interruptions import Objection, Woken
 from narrows_server.engine.gateway.checks import authorization, rewind, target_holds
 from narrows_server.engine.gateway.stage_results import Claim, PreflightResult
+from narrows_server.engine.jobs.app_tools import CallerTool
 from narrows_server.engine.monitoring import metrics
 from narrows_server.engine.user_code import fault_points
 from narrows_server.runs.actions import calls, once
@@ -95,5 +96,10 @@ def _start_attempt(
         started_at=change.now,
         deadline=change.now + timedelta(seconds=tool.timeout),
     )
-    calls.start(change, call, target, attempt, reads=preflight_result.reads, **authorized.rules)
+    facts: codec.Arguments = {"reads": preflight_result.reads, **authorized.rules}
+    if isinstance(tool, CallerTool):
+        claimed = tool.require_claim()
+        facts["caller"] = attempt.worker = claimed.caller
+        attempt.held_until = change.now + execution.context.lease if claimed.renews else attempt.deadline
+    calls.start(change, call, target, attempt, **facts)
     return attempt

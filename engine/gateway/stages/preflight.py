@@ -14,6 +14,7 @@ from narrows_server.engine.gateway.checks import drift, rewind, stuck_tool, targ
 from narrows_server.engine.gateway.stage_results import PreflightResult, Resend
 from narrows_server.engine.jobs import call_arguments
 from narrows_server.engine.jobs.allowed_tools import AllowedTools
+from narrows_server.engine.jobs.app_tools import CallerTool
 from narrows_server.engine.jobs.catalog import WRITES, AnyWrite, version_need
 from narrows_server.engine.user_code import fault_points
 from narrows_server.engine.user_code.hooks import HookFailed, Hooks, ToolRedefined
@@ -26,7 +27,7 @@ from narrows_server.runs.states import CallState, Wait
 def check_first_send(execution: Execution, call: Call, request: Request) -> PreflightResult:
     """Check a write whose grant is unspent. Raise Objection if the grant no longer stands for what would happen."""
     fault_points.reach(fault_points.Point.AFTER_APPROVAL, call.tool)
-    _require_writer(execution, request)
+    _require_writer(execution, call, request)
     tool = execution.tool_for(call)
     if tool is None:
         unsent_calls.escalate_missing_tool(execution, call)
@@ -39,12 +40,16 @@ def check_first_send(execution: Execution, call: Call, request: Request) -> Pref
 def check_resend(execution: Execution, call: Call, resend: Resend) -> PreflightResult:
     """Check a write that is to be sent again. Raise Objection if its grant no longer stands for what would happen."""
     execution.require_running()
-    _require_writer(execution, resend.request)
+    _require_writer(execution, call, resend.request)
     return _check(execution, call, resend.request, resend.tool)
 
 
-def _require_writer(execution: Execution, request: Request) -> None:
-    if not execution.context.writes:
+def _require_writer(execution: Execution, call: Call, request: Request) -> None:
+    """Go on only if whoever runs the body is here: a worker that may write, or an app's caller."""
+    tool = execution.catalog.write(execution.run.job_id, call.tool)
+    if isinstance(tool, CallerTool):
+        tool.require_claim()
+    elif not execution.context.writes:
         reason = "Approved, and waiting for a worker that is allowed to write (--allow-writes)."
         raise Suspend(Stop(Wait.WRITES, reason, request.grant.start_by, needs=WRITES))
 
@@ -69,7 +74,7 @@ def _require_no_earlier_effect(execution: Execution, call: Call, request: Reques
 
 def _check(execution: Execution, call: Call, request: Request, tool: AnyWrite) -> PreflightResult:
     """Check the tool's fingerprint, the granted arguments, the target and the watched facts, in that order."""
-    proposal, catalog = request.proposal, execution.context.catalog
+    proposal, catalog = request.proposal, execution.catalog
     if proposal.path != execution.run.path:
         raise Objection(f"It was approved for {' > '.join(proposal.path)}, which has since been renamed.")
     if tool.refresh() != proposal.fingerprint:

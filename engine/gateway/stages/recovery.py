@@ -8,7 +8,7 @@ from narrows import NotApplied
 from narrows.values import codec
 from narrows_server.approvals.actions import escalations
 from narrows_server.approvals.differences import Difference
-from narrows_server.approvals.models import Request
+from narrows_server.approvals.models import Escalation, Request
 from narrows_server.approvals.queries import request_queries
 from narrows_server.approvals.queries.compiled_reads import latest_request
 from narrows_server.approvals.states import EscalationKind
@@ -21,6 +21,7 @@ from narrows_server.engine.execution.interruptions import Objection, Suspend
 from narrows_server.engine.gateway import hook_retries
 from narrows_server.engine.gateway.checks import target_lookup
 from narrows_server.engine.gateway.stage_results import Resend
+from narrows_server.engine.jobs.app_tools import CallerTool
 from narrows_server.engine.jobs.catalog import AnyWrite, version_need
 from narrows_server.engine.user_code.hooks import HookFailed, Hooks
 from narrows_server.runs.actions import calls
@@ -48,10 +49,12 @@ def cancel_resend(execution: Execution, call: Call, objection: Objection) -> Non
 def _recover_in_flight(execution: Execution, call: Call) -> Resend | None:
     attempts = list(call.attempts.order_by("number"))
     if any(attempt.state == AttemptState.SENT for attempt in attempts):
+        _wait_for_callers_report(call, attempts[-1])
         with execution.changing_unless_woken() as change:
             abandon_open_attempts(change, call)
         return None
-    if request_queries.open_escalations(call.run_id).filter(call=call, kind=EscalationKind.UNKNOWN_OUTCOME).exists():
+    escalation = unknown_escalation(call)
+    if escalation and not execution.caller:
         raise Suspend
     tool = execution.tool_for(call)
     request = latest_request(call)
@@ -60,7 +63,7 @@ def _recover_in_flight(execution: Execution, call: Call) -> Resend | None:
         return None
 
     hook_retries.wait_until_due(call)
-    now = clock.now()
+    now = (execution.caller and execution.caller.lookup_asked_at()) or clock.now()
     is_in_doubt = any(attempt.state in IN_DOUBT for attempt in attempts)
     # Before the lookup, or a body could send and end between the two, and be seen by neither.
     overrun = overruns.among(attempts, execution.context, now)
@@ -90,7 +93,35 @@ def _recover_in_flight(execution: Execution, call: Call) -> Resend | None:
         _ask_owner(execution, call, f"{call.tool} has changed since it was sent, so it is not sent again. {changed}")
         return None
     verdict = retry_policy.decide(_situation(call, tool, request, attempts, now, lookup, overrun))
+    if (
+        escalation
+        and isinstance(verdict, retry_policy.SendAgain)
+        and _has_its_caller_back(execution, escalation, request)
+    ):
+        with execution.changing_unless_woken() as change:
+            escalations.close(change, escalation, None, "Its caller has come back, and can safely send it again.")
+            escalations.wake_or_resume(change)
+        return None
     return _follow_verdict(execution, call, request, tool, verdict, now, overrun, failure)
+
+
+def unknown_escalation(call: Call) -> Escalation | None:
+    """Return the open escalation that asks whether the write happened, if there is one."""
+    return request_queries.open_escalations(call.run_id).filter(call=call, kind=EscalationKind.UNKNOWN_OUTCOME).first()
+
+
+def _has_its_caller_back(execution: Execution, escalation: Escalation, request: Request) -> bool:
+    """Return whether the owner was asked only for want of a caller, and one is now here to use a grant that stands."""
+    is_ready = execution.caller is not None and execution.caller.claim is not None
+    may_send = not execution.run.is_final and clock.now() < request.grant.start_by
+    return escalation.findings.awaits_caller and is_ready and may_send
+
+
+def _wait_for_callers_report(call: Call, attempt: Attempt) -> None:
+    """Suspend the run while an app's caller holds the lease on the attempt, and the attempt has time left."""
+    until = attempt.held_until and min(attempt.held_until, attempt.deadline)
+    if until and clock.now() < until:
+        raise Suspend(Stop(Wait.CALLER, f"Its caller is running {call.tool}.", until))
 
 
 def _follow_verdict(
@@ -169,10 +200,13 @@ def _look_up_ruled_out(execution: Execution, call: Call) -> None:
 def abandon_open_attempts(change: Change, call: Call) -> None:
     """Mark the call's open attempts as unknown.
 
-    An attempt that is still open when an execution begins was made by a worker that has lost the run.
+    An attempt that is still open when an execution begins was made by a worker that has lost the run, or by an app's
+    caller that has not reported in time.
     """
     for attempt in call.attempts.filter(state=AttemptState.SENT):
         why = f"Worker {attempt.worker} was lost after it claimed the write."
+        if attempt.held_until:
+            why = f"Its caller, {attempt.worker}, claimed the write and has not said what became of it."
         settlement.mark_running(change, attempt, is_running=True)
         calls.end_attempt(change, attempt, AttemptState.UNKNOWN, why)
         if call.state == CallState.STARTED:
@@ -180,6 +214,8 @@ def abandon_open_attempts(change: Change, call: Call) -> None:
 
 
 def _ask_owner(execution: Execution, call: Call, why: str, changes: Sequence[Difference] = ()) -> None:
+    if execution.caller and unknown_escalation(call):
+        raise Suspend  # The caller has come to settle what the owner was already asked, and could not.
     hints = _read_back_hints(execution, call)
     with execution.changing_unless_woken() as change:
         escalate(change, execution, call, why, changes, hints)
@@ -192,13 +228,15 @@ def escalate(
     why: str,
     changes: Sequence[Difference] = (),
     hints: Sequence[str] = (),
+    *,
+    awaits_caller: bool = False,
 ) -> None:
     """Ask the owner whether the write happened. If no attempt is in doubt, end the call as never sent."""
     attempts = list(call.attempts.order_by("number"))
     if not any(attempt.state in IN_DOUBT for attempt in attempts):
         calls.end(change, call, NotApplied(f"It was never sent. {why}"))
         return
-    tool = execution.context.catalog.write(execution.run.job_id, call.tool)
+    tool = execution.catalog.write(execution.run.job_id, call.tool)
     hints = [*hints, *reconciliation.narrowing_doubts(tool, attempts)]
     running = overruns.among(attempts, execution.context, change.now).running
     deadline = attempts[-1].deadline
@@ -206,7 +244,7 @@ def escalate(
         hints = [
             *hints,
             f"{overruns.describe(running)}, as of {change.now:%Y-%m-%d %H:%M:%S %Z}, and can still send the write. "
-            "It cannot be ruled out until that body ends or that worker is stopped.",
+            "It cannot be ruled out until that body ends or its process is stopped.",
         ]
     elif deadline > change.now:
         hints = [*hints, f"Do not rule it out before {deadline:%Y-%m-%d %H:%M:%S %Z}: until then it may be on its way."]
@@ -217,13 +255,14 @@ def escalate(
         [*(f"Attempt {attempt.number}: {attempt.detail}" for attempt in attempts), *hints, why],
         call=call,
         changes=changes,
-        has_lookup=tool is not None and "lookup" in tool.hooks,
+        has_lookup=tool is not None and "lookup" in tool.hooks and not isinstance(tool, CallerTool),
+        awaits_caller=awaits_caller,
     )
 
 
 def _read_back_hints(execution: Execution, call: Call) -> list[str]:
     """Return what the tool's read-back sees, if it can look without a receipt. It is a hint, and settles nothing."""
-    tool = execution.context.catalog.write(execution.run.job_id, call.tool)
+    tool = execution.catalog.write(execution.run.job_id, call.tool)
     attempt = call.attempts.latest("number")
     if tool is None or "read_back" not in tool.hooks or "receipt" in tool.hooks["read_back"].needs:
         return []

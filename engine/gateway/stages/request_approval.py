@@ -4,6 +4,7 @@ import secrets
 from dataclasses import replace
 
 from narrows import Denied, Failed, NotAllowed
+from narrows.arguments import numerals
 from narrows.values import codec
 from narrows.values.codec import Arguments, Json
 from narrows_server.approvals.actions import escalations, requests, votes_and_grants
@@ -13,7 +14,6 @@ from narrows_server.approvals.models import Request
 from narrows_server.approvals.proposal_schema import Pinned, Proposal, RequestEvidence
 from narrows_server.approvals.queries import series_precedents
 from narrows_server.approvals.queries.compiled_reads import escalated_calls, latest_request
-from narrows_server.approvals.rules import numerals
 from narrows_server.approvals.rules.requirement import Requirement
 from narrows_server.approvals.states import LIVE, EscalationKind, RequestState
 from narrows_server.approvals.warnings import name_warnings
@@ -27,6 +27,7 @@ from narrows_server.engine.gateway.checks import authorization, drift, repeats, 
 from narrows_server.engine.gateway.request_policy import AskPeople, GrantByRule, Refuse, Situation
 from narrows_server.engine.jobs import call_arguments, resume_contract
 from narrows_server.engine.jobs.allowed_tools import AllowedTools
+from narrows_server.engine.jobs.app_tools import CallerTool
 from narrows_server.engine.jobs.catalog import AnyJob, AnyWrite
 from narrows_server.engine.user_code import fault_points
 from narrows_server.engine.user_code.hooks import HookFailed, Hooks, ToolRedefined
@@ -106,6 +107,8 @@ def _ask(execution: Execution, call: Call, previous: Request | None) -> None:
     tool = execution.tool_for(call)
     if tool is None or execution.job is None:
         return unsent_calls.escalate_missing_tool(execution, call)
+    if isinstance(tool, CallerTool):
+        tool.require_caller()
     overruled = repeats.overruled(execution, call) if previous is None else []
     is_new = call._state.adding or (call.carried_key and not call.batch_id and not call.escalations.exists())
     if is_new and repeats.is_too_often(call, overruled):
@@ -222,7 +225,7 @@ def _try_to_draft(
         arguments = tool.parameters.normalise(codec.loads((sent or call).arguments), stored=True)
         if call.ruled_out and target_lookup.apply_if_found(execution, call, tool):
             return None
-        allowed_tools = AllowedTools.of(execution.run, job, execution.context.catalog)
+        allowed_tools = AllowedTools.of(execution.run, job, execution.catalog)
         proposal = _draft(execution, allowed_tools, tool, call, arguments, hooks)
         if previous:
             drift.check_since(previous, proposal)
@@ -289,7 +292,7 @@ def _draft(
         target=target,
         once=once,
         arguments=arguments,
-        decimals=numerals.decimal_parameters(tool.parameters.decode(arguments)),
+        decimals=_decimals(tool, arguments),
         scopes={
             name: scope for name, scope in scopes.items() if arguments.get(name) is not None and not call.ruled_out
         },
@@ -306,14 +309,26 @@ def _draft(
         reads_back="read_back" in tool.hooks,
         done_when=_done_when(execution),
         group=hooks.group(arguments) if call.batch_id else "",
-        former_tools=execution.context.former_names.of_tool(job.name, tool.name),
+        former_tools=_former_names(execution, tool),
         former_jobs=execution.context.former_names.of_jobs(execution.run.path),
     )
 
 
+def _decimals(tool: AnyWrite, arguments: Arguments) -> list[str]:
+    if isinstance(tool, CallerTool):
+        return tool.described.decimals
+    return numerals.decimal_parameters(tool.parameters.decode(arguments))
+
+
+def _former_names(execution: Execution, tool: AnyWrite) -> list[str]:
+    if isinstance(tool, CallerTool):
+        return list(tool.formerly)
+    return execution.context.former_names.of_tool(execution.run.job_id, tool.name)
+
+
 def _done_when(execution: Execution) -> str | None:
     """Return what the nearest `done_when` check means. A child's write is often checked only by a job above it."""
-    jobs = (execution.context.catalog.get(name) for name in reversed(execution.run.path))
+    jobs = (execution.catalog.get(name) for name in reversed(execution.run.path))
     return next((job.done_means for job in jobs if job and job.done_means), None)
 
 

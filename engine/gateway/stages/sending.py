@@ -28,7 +28,9 @@ log = logging.getLogger(__name__)
 
 
 def send(execution: Execution, call: Call, claim: Claim) -> None:
-    """Run the body once, and store its report."""
+    """Run the body once, and store its report. An app's caller is handed the claim instead, and reports later."""
+    if claim.attempt.held_until:
+        return
     fault_points.reach(fault_points.Point.BEFORE_EFFECT, call.tool)
     number = claim.attempt.number
     runner = BodyRunner(execution, call, claim)

@@ -11,8 +11,8 @@ import pytest
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 from narrows import batch, job, phase, sleep, step, tool, toolset
+from narrows.definitions import results
 from narrows.values import codec
-from narrows_server.engine.user_code import results
 from tests.engine.gateway.test_twins import mcp, warnings
 from tests.engine.replay.test_records import asked
 from tests.support.ids import Id, JsonId, Oid

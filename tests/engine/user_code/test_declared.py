@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, SecretStr, TypeAdapter, field_serializer
 from typing_extensions import TypedDict
 
 from narrows import InvalidArguments, job, tool
+from narrows.definitions import results
 from narrows.values import codec
-from narrows_server.engine.user_code import results
 from tests.support.ids import JsonId, Oid
 
 

@@ -16,8 +16,8 @@ from pydantic import BaseModel, Field, PrivateAttr, RootModel, SecretStr, TypeAd
 
 from narrows import InvalidArguments
 from narrows.arguments.parameters import Parameters
+from narrows.definitions import results
 from narrows.values import codec, labels
-from narrows_server.engine.user_code import results
 from tests.support.ids import Id, Oid
 
 Colour = Enum("Colour", {"RED": "red", "ONE": 1})

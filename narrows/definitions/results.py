@@ -13,6 +13,10 @@ from narrows.definitions import relaying, replay_keys
 from narrows.values import codec, declared_types, round_trip, stand_ins
 from narrows.values.codec import Json
 from narrows.values.declared_types import Fields
+from narrows.values.redaction import Redactor
+
+NOTES = ("exact", "is_misfit", "lossy", "verbatim")
+"""The notes that `of` can make."""
 
 
 class NoLongerFits(Exception):
@@ -41,6 +45,13 @@ class Result:
     def notes_text(self) -> str:
         """Return the notes as a call or a run stores them, beside its receipt or result."""
         return codec.dumps(self.notes) if self.notes else ""
+
+    def redacted(self, redactor: Redactor) -> "Result":
+        """Return the result with a write's credentials masked."""
+        shown, notes = redactor.data(self.shown), list(self.notes.values())
+        if shown == self.shown and redactor.data(notes) == notes:
+            return self
+        return replace(self, shown=shown, notes={"lossy": "it holds a credential."})
 
     def bounded(self) -> "Result":
         """Return the result, cut to the size limit.
@@ -72,6 +83,19 @@ def of(declared: TypeAdapter[Any], returned: object) -> Result:
     if verbatim := stand_ins.found_in(exact_text):
         notes["verbatim"] = list(verbatim)  # It only looks like a stand-in.
     return Result(shown, notes, typed)
+
+
+def found(declared: TypeAdapter[Any], returned: object) -> Result | None:
+    """Return the receipt that a `lookup` hook has returned, or None if it found none."""
+    # False or [] most likely means "not there", and taking it for a receipt would lose the write.
+    if returned is not None and not returned:
+        raise ValueError(f"It returned {returned!r}. Return the receipt, or None if there is none.")
+    return None if returned is None else of(declared, returned).bounded()
+
+
+def as_receipt(returned: object) -> Json:
+    """Return the value as JSON, cut to the size limit of a result."""
+    return codec.excerpt(codec.storable(returned), limits.limits().result_bytes)
 
 
 def _of_relayed(declared: TypeAdapter[Any], relayed: relaying.Relayed) -> Result:
