@@ -51,7 +51,7 @@ Plan: TypeAlias = Generator[ApiRequest, Any, T]
 
 def start(job: str, given: Mapping[str, object] | None, key: str | None, on_behalf_of: str | None) -> Plan[RunStatus]:
     body = {"job": job, "input": _exact(given or {}), "on_behalf_of": on_behalf_of}
-    return _one(RunStatus, ApiRequest("runs", body=body, key=_key(key)))
+    return _one(RunStatus, ApiRequest("runs", body=body, key=checked_key(key)))
 
 
 def preview_start_again(run_id: Id) -> Plan[StartAgainPreview]:
@@ -67,7 +67,7 @@ def start_again(
     on_behalf_of: str | None,
 ) -> Plan[RunStatus]:
     body = {"input": _exact(edits or {}), "omit": omit, "warnings": warnings, "on_behalf_of": on_behalf_of}
-    return _one(RunStatus, ApiRequest(f"runs/{_id(run_id)}/again", body=body, key=_key(key)))
+    return _one(RunStatus, ApiRequest(f"runs/{_id(run_id)}/again", body=body, key=checked_key(key)))
 
 
 def run(run_id: Id) -> Plan[RunStatus]:
@@ -96,7 +96,7 @@ def finish(run_id: Id, result: object) -> Plan[RunStatus]:
 
 
 def signal(run_id: Id, name: str, value: object, key: str | None) -> Plan[None]:
-    yield ApiRequest(f"runs/{_id(run_id)}/signals/{quote(name, safe='')}", body={"value": _exact(value)}, key=_key(key))
+    yield ApiRequest(f"runs/{_id(run_id)}/signals/{quote(name, safe='')}", body={"value": _exact(value)}, key=checked_key(key))
 
 
 def export(run_id: Id, hand_over: bool, format: str) -> Plan[dict[str, Any]]:
@@ -121,7 +121,7 @@ def call(
 ) -> Plan[CallStatus]:
     body = {"job": job, "tool": tool, "arguments": _exact(arguments or {}), "reason": reason}
     where = {"run": None if run_id is None else _id(run_id), "on_behalf_of": on_behalf_of}
-    return _one(CallStatus, ApiRequest("calls", body=body | where, key=_key(key)))
+    return _one(CallStatus, ApiRequest("calls", body=body | where, key=checked_key(key)))
 
 
 def get_call(call_id: Id) -> Plan[CallStatus]:
@@ -133,7 +133,7 @@ def cancel_call(call_id: Id, reason: str) -> Plan[CallStatus]:
 
 
 def find_call(idempotency_key: str) -> Plan[CallStatus | None]:
-    found = yield from _many(CallStatus, "calls", {"idempotency_key": _key(idempotency_key)}, 1)
+    found = yield from _many(CallStatus, "calls", {"idempotency_key": checked_key(idempotency_key)}, 1)
     return found[0] if found else None
 
 
@@ -220,7 +220,7 @@ def _polled(
             return seen
 
 
-def _key(key: str | None) -> str:
+def checked_key(key: str | None) -> str:
     """Return the checked idempotency key, or a new one. A new one covers only this client's own retries."""
     if key is None:
         return str(uuid4())

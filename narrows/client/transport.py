@@ -61,7 +61,7 @@ def perform(http: "httpx.Client", plan: Plan[T]) -> T:
             request = plan.send(answer)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
-        answer = _send(http, request)
+        answer = send(http, request)
 
 
 async def aperform(http: "httpx.AsyncClient", plan: Plan[T]) -> T:
@@ -72,10 +72,11 @@ async def aperform(http: "httpx.AsyncClient", plan: Plan[T]) -> T:
             request = plan.send(answer)
         except StopIteration as done:
             return done.value  # type: ignore[no-any-return]
-        answer = await _asend(http, request)
+        answer = await asend(http, request)
 
 
-def _send(http: "httpx.Client", request: ApiRequest) -> Any:
+def send(http: "httpx.Client", request: ApiRequest) -> Any:
+    """Send one request, again if that is safe, and return the JSON of its answer."""
     import httpx
 
     retries = _Retries(request, http.base_url)
@@ -86,7 +87,7 @@ def _send(http: "httpx.Client", request: ApiRequest) -> Any:
             time.sleep(retries.pause_after(error))
 
 
-async def _asend(http: "httpx.AsyncClient", request: ApiRequest) -> Any:
+async def asend(http: "httpx.AsyncClient", request: ApiRequest) -> Any:
     import httpx
 
     retries = _Retries(request, http.base_url)
