@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from narrows.cli import group as sdk
 from narrows_server.console.cli import (
     accounts,
     apps,
@@ -101,6 +102,7 @@ for _command in (
     accounts.user,
     tokens.token,
     accounts.self_approval,
+    *sdk.COMMANDS,
     *map(_from_django, _FROM_DJANGO),
 ):
     main.add_command(_command)

@@ -1,0 +1,1 @@
+"""The `narrows` command as the SDK has it: `hook` and `login`."""

@@ -1,0 +1,1 @@
+"""What the hook does with a call that a rule holds: describe it, wait for the decision, claim it and report it."""
