@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import mcp_types as types
 
 from narrows import Toolset
+from narrows.arguments import from_token
 from narrows.client.responses import ToolInfo
 from narrows.definitions import limited
 from narrows.definitions.declaration import portable_name
@@ -45,7 +46,7 @@ def tool(name: str, toolset: Toolset, described: ToolInfo, *, is_modern: bool) -
             "name": name,
             "title": pinned.title,
             "description": " ".join(filter(None, [pinned.description, limit])) or pinned.description,
-            "inputSchema": _input_schema(pinned.input_schema, described),
+            "inputSchema": _input_schema(from_token.without(pinned.input_schema, own.parameters.from_token), described),
             "outputSchema": output_schema(own.original, is_modern=is_modern),
             "annotations": _corrected(pinned.annotations or {}, hints) or None,
             "icons": pinned.icons,

@@ -70,7 +70,7 @@ def call(account: Account, catalog: Catalog, submitted: SubmittedCall, *, key: s
     earlier = _find_by_key(external_call, bodies)
     if earlier:
         return earlier
-    return _store(account, toolset, submitted, _validate(toolset, submitted), external_call)
+    return _store(account, toolset, submitted, _validate(account, toolset, submitted), external_call)
 
 
 def call_or_join(account: Account, catalog: Catalog, submitted: SubmittedCall) -> OutsideCall:
@@ -87,7 +87,7 @@ def call_or_join(account: Account, catalog: Catalog, submitted: SubmittedCall) -
     )
     if last and _can_be_joined(last):
         return last
-    arguments = _validate(toolset, submitted)
+    arguments = _validate(account, toolset, submitted)
     chosen = _without_defaults(toolset, submitted, arguments)
     parts = [chosen, str(submitted.run), *inputs.person_part(account)]
     bodies = [codec.digest_of(["join", *names, *parts]) for names in product(jobs, tools)]
@@ -153,14 +153,18 @@ def _aliases(toolset: Toolset, tool: str) -> tuple[list[str], list[str]]:
     return aliases.of_job(toolset, stored), aliases.of_tool(toolset, tool, stored)
 
 
-def _validate(toolset: Toolset, submitted: SubmittedCall) -> Arguments:
+def _validate(account: Account, toolset: Toolset, submitted: SubmittedCall) -> Arguments:
     tool = toolset.tools.get(submitted.tool)
     if tool is None:
         name = codec.shorten(submitted.tool, 100)
         known = ", ".join(each.name for each in toolset.tools.values() if each.is_listed)
         raise Invalid("no_such_tool", f"{toolset.name} has no tool {name!r}. Its tools: {known}.", field="tool")
+    person = ""
+    if tool.parameters.from_token:
+        person = lifecycle.proved_person(account, run_start.account_on_behalf_of(account, submitted.on_behalf_of))
     try:
-        return tool.parameters.receive(submitted.arguments)
+        tool.parameters.require_not_sent(submitted.arguments)
+        return tool.parameters.receive(tool.parameters.filled(submitted.arguments, person))
     except InvalidArgument as error:
         raise Invalid("invalid_arguments", error.reason, field=error.parameter) from None
     except ArgumentsTooLarge as error:
@@ -173,14 +177,15 @@ def _without_defaults(toolset: Toolset, submitted: SubmittedCall, arguments: Arg
     A default that is made afresh, or changed by a deploy, must not turn a retry into a new call.
     """
     parameters = toolset.tools[submitted.tool].parameters
+    given = {**submitted.arguments, **{name: arguments[name] for name in parameters.from_token}}
 
     def is_default(name: str) -> bool:
-        others = {other: value for other, value in submitted.arguments.items() if other != name}
+        others = {other: value for other, value in given.items() if other != name}
         with suppress(InvalidArguments, KeyError):
             return codec.digest_of(parameters.normalise(others, stored=True)[name]) == codec.digest_of(arguments[name])
         return False
 
-    again = parameters.normalise(submitted.arguments, stored=True)
+    again = parameters.normalise(given, stored=True)
     steady = {
         name: sent if again[name] != arguments[name] else arguments[name] for name, sent in submitted.arguments.items()
     }

@@ -100,6 +100,7 @@ class ToolDispatcher:
     def _call(self, reply: Reply, call: Part) -> Result:
         member = self._members[call.name]
         try:
+            member.parameters.require_not_sent(call.arguments)
             if isinstance(member, ReadTool):
                 step = self._replay.read(member, Prepared(member, call.arguments, as_data=True))
                 whole = {"value": outcomes.shown_of_step(step), "arguments": None}
@@ -138,6 +139,7 @@ class ToolDispatcher:
             except ValueError as error:
                 raise InvalidArguments(str(error)) from None
             given = sandbox.as_data(member.parameters.name(positional, keywords))
+            member.parameters.require_not_sent(given)
             if isinstance(member, ReadTool):
                 step = self._replay.read(member, Prepared(member, given, as_data=True))
                 return outcomes.shown_of_step(step)

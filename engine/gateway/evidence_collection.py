@@ -110,7 +110,8 @@ class EvidenceCollector:
         name = prepared.tool.name
         self.allowed_tools.require_listed(prepared.tool)
         step_id = self._newest.get((name, frames.short(call_arguments.given_digest(prepared))))
-        step_id = step_id or self._by_arguments(name, codec.canonical(call_arguments.validate(prepared)))
+        person = self.allowed_tools.person
+        step_id = step_id or self._by_arguments(name, codec.canonical(call_arguments.validate(prepared, person)))
         if step_id is None:
             raise InvalidArguments(
                 f"because() names a read of {name} that this run has not made. "

@@ -43,7 +43,7 @@ def read(
     if step.state == StepState.PENDING:
         arguments = None
         try:
-            arguments = call_arguments.validate(prepared)
+            arguments = call_arguments.validate(prepared, allowed_tools.person)
             allowed_tools.require(tool, arguments)
             stand_ins.require_none(execution.run, tool.name, arguments)
             _run(execution, tool, arguments, step)

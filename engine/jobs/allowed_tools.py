@@ -1,9 +1,9 @@
 """Works out what a run may call: the tools that its job lists, within what every job and task above it allows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from narrows import Job, NotAllowed
+from narrows import InvalidArguments, Job, NotAllowed
 from narrows.definitions import limited
 from narrows.definitions.jobs import Member
 from narrows.definitions.limited import Only
@@ -33,16 +33,19 @@ class AllowedTools:
 
     job: AnyJob
     bounds: Sequence[Bound]
+    person: str
+    """The run's `proved_for`, which every argument that comes from the token must equal."""
 
     @classmethod
     def of(cls, run: Run, job: AnyJob, catalog: Catalog) -> "AllowedTools":
         """Return what the run's ancestors both allowed when it started and allow now, so a deploy cannot widen it."""
         at_start = map(Bound.model_validate, codec.loads(run.bounds))
-        return cls(job, ()).within(*at_start, *(Bound.of(catalog[name]) for name in run.path if name in catalog))
+        now = (Bound.of(catalog[name]) for name in run.path if name in catalog)
+        return cls(job, (), run.proved_for).within(*at_start, *now)
 
     def within(self, *more: Bound) -> "AllowedTools":
         """Return a copy that is held to these bounds as well."""
-        return AllowedTools(self.job, list({bound.text(): bound for bound in (*self.bounds, *more)}.values()))
+        return replace(self, bounds=list({bound.text(): bound for bound in (*self.bounds, *more)}.values()))
 
     def text(self) -> str:
         """Return the bounds as a child run stores them."""
@@ -70,6 +73,10 @@ class AllowedTools:
         self.require_listed(member)
         if by := self.withheld_by(member):
             raise NotAllowed(f"{self.job.name} called {name}, and is a child of {by}, which does not list that tool.")
+        try:
+            member.parameters.require_for(arguments, self.person)
+        except InvalidArguments as error:
+            raise NotAllowed(error.reason) from None
         for bound in self.bounds:
             if name in bound.only and not limited.fits(member.parameters, arguments, bound.only[name]):
                 allowed = limited.sentence(member.parameters, bound.only[name])

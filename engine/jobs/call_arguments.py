@@ -13,10 +13,14 @@ from narrows_server.engine.jobs.catalog import AnyWrite
 from narrows_server.runs.models import Call
 
 
-def validate(prepared: Prepared[Any] | PreparedJob[Any]) -> Arguments:
-    """Return a call's arguments as they are stored. Raises InvalidArguments."""
+def validate(prepared: Prepared[Any] | PreparedJob[Any], person: str | None = None) -> Arguments:
+    """Return a call's arguments as they are stored. Raises InvalidArguments.
+
+    `person` is the run's `proved_for`, and fills in the arguments that come from the token.
+    """
     parameters = _parameters(prepared)
-    return parameters.receive(prepared.given) if prepared.as_data else parameters.normalise(prepared.given)
+    given = prepared.given if person is None else parameters.filled(prepared.given, person)
+    return parameters.receive(given) if prepared.as_data else parameters.normalise(given)
 
 
 def names(tool: AnyWrite, arguments: Arguments) -> tuple[str, str]:
@@ -33,7 +37,8 @@ def given_digest(prepared: Prepared[Any] | PreparedJob[Any]) -> str:
     given = replay_keys.text(prepared.given)
     if replay_keys.OPAQUE in given:
         with suppress(InvalidArguments):
-            arguments, parameters = validate(prepared), _parameters(prepared)
+            parameters = _parameters(prepared)
+            arguments = parameters.normalise_some(prepared.given) if parameters.from_token else validate(prepared)
             return replay_keys.digest(
                 {name: _shown(parameters, name, argument, arguments) for name, argument in prepared.given.items()}
             )

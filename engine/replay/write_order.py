@@ -44,7 +44,7 @@ class WriteOrder:
             self.diverge(f"Write {call.position + 1} of this run is no longer in the batch that it was recorded in.")
         if call.given_digest != call_arguments.given_digest(prepared):
             try:
-                arguments: Json = call_arguments.validate(prepared)
+                arguments: Json = call_arguments.validate(prepared, self._execution.run.proved_for)
             except Failed:
                 arguments = codec.storable(prepared.given)
             self._require_same(name, call.arguments, arguments)

@@ -79,7 +79,7 @@ class LiveRuntime:
         return outcome.result or Result(outcome.value)
 
     def call(self, prepared: Prepared[Any]) -> Any:
-        arguments = call_arguments.validate(prepared)
+        arguments = call_arguments.validate(prepared, self._allowed_tools.person if self._allowed_tools else None)
         if not isinstance(prepared.tool, ReadTool):
             raise self._refusal(f"The write {prepared.tool.name}")
         if self._allowed_tools:

@@ -11,12 +11,16 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from narrows import limits
-from narrows.arguments import narrowing
+from narrows.arguments import from_token, narrowing
 from narrows.errors import InvalidArguments
 from narrows.values import codec, declared_types, labels, round_trip, unknown_fields
 from narrows.values.codec import Arguments, Json
 
 _ITERATOR_DEPTH = 4
+_NO_PERSON = (
+    "comes from the token's person, and this work was not started with a token that is tied to one. "
+    "Get such a token with narrows login, or connect to /mcp with OAuth."
+)
 
 
 class InvalidArgument(InvalidArguments):
@@ -77,6 +81,31 @@ class Parameters(Mapping[str, Parameter]):
     def __len__(self) -> int:
         return len(self._parameters)
 
+    @property
+    def from_token(self) -> list[str]:
+        """The names of the parameters that `FromToken` marks."""
+        return [name for name, parameter in self.items() if from_token.is_marked(parameter.schema)]
+
+    def require_not_sent(self, sent: Mapping[str, object]) -> None:
+        """Raise InvalidArgument if an agent or a model has sent an argument that comes from the token."""
+        for name in self.from_token:
+            if name in sent:
+                raise InvalidArgument(self._owner, name, "comes from the token, and cannot be sent. Leave it out.")
+
+    def filled(self, given: Mapping[str, Any], person: str) -> dict[str, Any]:
+        """Return the arguments with those that come from the token. `person` is blank if nobody is proved."""
+        whole = {**dict.fromkeys(self.from_token, person), **given}
+        self.require_for(whole, person)
+        return whole
+
+    def require_for(self, arguments: Mapping[str, object], person: str) -> None:
+        """Raise InvalidArgument unless each argument that comes from the token is this person's name."""
+        for name in self.from_token:
+            if not person:
+                raise InvalidArgument(self._owner, name, _NO_PERSON)
+            if arguments.get(name) != person:
+                raise InvalidArgument(self._owner, name, f"comes from the token, so it can only be {person}.")
+
     def union_members(self) -> set[type]:
         """Return the models and dataclasses that share a union with another, anywhere in these parameters."""
         declared = (declared_types.of(parameter.adapter) for parameter in self.values())
@@ -132,18 +161,14 @@ class Parameters(Mapping[str, Parameter]):
         return decoded
 
     def schema(self) -> dict[str, Any]:
-        """Return the JSON Schema of all the arguments as one object, for a model."""
+        """Return the JSON Schema of the arguments that a model may send, as one object."""
         schemas, shared = TypeAdapter.json_schemas(
             [(name, "validation", parameter.adapter) for name, parameter in self.items()], by_alias=False
         )
         required = [name for name, parameter in self.items() if parameter.default is None]
         properties = {name: schema for (name, _), schema in schemas.items()}
-        return {
-            "type": "object",
-            "properties": properties,
-            "required": required,
-            "additionalProperties": False,
-        } | shared
+        whole = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+        return from_token.without(whole | shared, self.from_token)
 
     def _within_limit(self, arguments: Arguments) -> Arguments:
         try:
@@ -232,6 +257,10 @@ def _parameter(declared: inspect.Parameter, annotation: Any) -> Parameter:
         raise ValueError(f"Parameter {name} has a type that JSON cannot describe.") from None
     if '"writeOnly":true' in codec.dumps(schema):
         raise ValueError(f"Parameter {name} holds a secret, and arguments are shown. Use a credentials hook.")
+    from_token.check(name, annotation, schema)
+    if from_token.is_marked(schema):
+        # A default only lets typed code leave the argument out. It must never stand in for a person.
+        return Parameter(name, annotation, adapter, schema, None)
     if default is not declared.empty and field is not default:
         return Parameter(name, annotation, adapter, schema, lambda: default)
     from_field = None if field.is_required() else lambda: field.get_default(call_default_factory=True)

@@ -113,6 +113,8 @@ class Job(Generic[P, R]):
         self.owner = owner or ""
         self.accepted_by = accepted_by or ""
         self.parameters = Parameters(body)
+        if self.parameters.from_token:
+            raise ValueError("FromToken marks a tool's parameter, and not a job's. Put it on the tool that needs it.")
         self.result = result_adapter(body)
         self.toolbox = Toolbox(tools)
         self.tools, self.children = self.toolbox.tools, self.toolbox.children

@@ -4,7 +4,7 @@ import os
 import re
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
@@ -68,6 +68,7 @@ class ToolEntry(BaseModel, frozen=True, extra="forbid", arbitrary_types_allowed=
     formerly: Name | list[Name] = []
     description: str | None = None
     timeout: Seconds = 30
+    from_token: dict[str, Literal["person"]] = {}
     target: str | None = None
     narrow: dict[str, Annotated[narrowing.Narrowing, BeforeValidator(_narrowing)]] = {}
     summary: str | None = None

@@ -1,9 +1,9 @@
 """Checks the arguments of an MCP server's tool against its JSON Schema."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any
 
-from narrows.arguments import json_schema
+from narrows.arguments import from_token, json_schema
 from narrows.arguments.narrowing import Narrowing
 from narrows.arguments.parameters import InvalidArgument, Parameter, Parameters
 from narrows.values import round_trip
@@ -16,7 +16,10 @@ _TYPES: Mapping[str, Any] = {"integer": int, "number": float, "string": str, "bo
 class SchemaParameters(Parameters):
     """Parameters that a JSON Schema describes. An optional one with no default is left out unless given."""
 
-    def __init__(self, owner: str, schema: dict[str, Any], narrowings: Mapping[str, Narrowing]) -> None:
+    def __init__(
+        self, owner: str, schema: dict[str, Any], narrowings: Mapping[str, Narrowing], filled: Collection[str] = ()
+    ) -> None:
+        """`filled` names the parameters that come from the token."""
         try:
             self._checker = json_schema.Checker(schema)
         except ValueError as error:
@@ -29,6 +32,13 @@ class SchemaParameters(Parameters):
             raise ValueError("Its input schema does not list its parameters under properties, so they cannot be shown.")
         for name in narrowings.keys() - described.keys():
             raise ValueError(f"narrow names {name!r}, which is not a parameter. It has: {', '.join(described)}.")
+        for name in filled:
+            if name not in described or name in narrowings or _type_of(described[name]) is not str:
+                raise ValueError(f"from_token names {name!r}, which must be a text parameter with no narrowing.")
+        # Only narrows.toml says what comes from the token, whatever the server's own schema holds.
+        for name, each in described.items():
+            described[name] = {key: value for key, value in each.items() if key != from_token.KEYWORD}
+            described[name] |= {from_token.KEYWORD: "person"} if name in filled else {}
         # They are filled in here and always sent, so that what an approver sees is what the server acts on.
         self._defaults = {
             name: each["default"]
@@ -38,11 +48,12 @@ class SchemaParameters(Parameters):
         self._parameters = {name: self._described(name, each, narrowings.get(name)) for name, each in described.items()}
 
     def schema(self) -> dict[str, Any]:
-        return {**self._schema, "properties": self._schema.get("properties", {}), "additionalProperties": False}
+        whole = {**self._schema, "properties": self._schema.get("properties", {}), "additionalProperties": False}
+        return from_token.without(whole, self.from_token)
 
     def is_always_given(self, name: str) -> bool:
-        """Return whether every call has this argument, because it is required or has a default."""
-        return name in self._defaults or self[name].default is None
+        """Return whether every call has this argument, because it is required, has a default or is filled in."""
+        return name in self._defaults or name in self.from_token or self[name].default is None
 
     def normalise(self, given: Mapping[str, object], *, stored: bool = False) -> Arguments:
         whole = self.normalise_some({**self._defaults, **given})

@@ -62,11 +62,11 @@ def _tool(place: str, folder: Path, remote: Remote, pinned: Definition, entry: T
         return remote.write(pinned, arguments, entry.timeout, entry.not_applied)
 
     name = declaration.checked_name(entry.name or pinned.name)
-    parameters = SchemaParameters(name, pinned.input_schema, entry.narrow)
+    parameters = SchemaParameters(name, pinned.input_schema, entry.narrow, entry.from_token)
     description = (pinned.description or "") if entry.description is None else entry.description
     # What is at its default is left out, so that a new key changes no fingerprint.
     relied_on = [remote.address.model_dump(exclude_defaults=True), pinned.relied_on(), description]
-    stands_for = codec.canonical([*relied_on, entry.not_applied] if entry.not_applied else relied_on)
+    stands_for = codec.canonical([*relied_on, *filter(None, [entry.not_applied, entry.from_token])])
     original = pinned.model_copy(update={"description": entry.description}) if entry.description is not None else pinned
     declared = Declaration(
         body, name, place, codec.clean(description).strip(), parameters, round_trip.ANYTHING, {}, stands_for, original
@@ -104,6 +104,10 @@ def _attach_hooks(
     for name, parameter in read.parameters.items():
         if parameter.default is None and name not in tool.parameters:
             raise ValueError(f"watch names {entry.watch}, which needs {name}, and {own_name} has no such parameter.")
+        if name in read.parameters.from_token and name not in tool.parameters.from_token:
+            raise ValueError(
+                f"watch names {entry.watch}, whose {name} comes from the token. Add it to from_token here."
+            )
 
     def watch(**arguments: Json) -> Json:
         seen = read(**arguments)

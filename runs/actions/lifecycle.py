@@ -54,8 +54,6 @@ def create(
     the store has lost. A token that is tied to a person starts every run on their behalf.
     """
     on_behalf_of = account.acts_for or on_behalf_of
-    is_for_self = not account.is_agent and on_behalf_of in (None, account)
-    proved = account if is_for_self else account.acts_for
     origin = codec.digest_of([account.username, key])[:ORIGIN_LENGTH] if key else ""
     now = clock.estimated_now()
     run_id = uuid4()
@@ -69,7 +67,7 @@ def create(
         input=codec.dumps(arguments),
         started_by=account,
         on_behalf_of=on_behalf_of,
-        proved_for=proved.username if proved else "",
+        proved_for=proved_person(account, on_behalf_of),
         join_key=join_key,
         extent=extent,
         seed=origin + secrets.token_hex(16)[len(origin) :],
@@ -92,6 +90,13 @@ def create(
     change.save()
     change.writes.send()
     return run
+
+
+def proved_person(account: Account, on_behalf_of: Account | None) -> str:
+    """Return the name of the person whom this caller's work is proved to be for, or "". Naming one proves nothing."""
+    if account.acts_for:
+        return account.acts_for.username
+    return account.username if not account.is_agent and on_behalf_of in (None, account) else ""
 
 
 def store_result(change: Change, result: Json, notes: str = "") -> None:

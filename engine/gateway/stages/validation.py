@@ -34,7 +34,7 @@ def validate(
     first_name = execution.context.former_names.first(tool.name, job=execution.run.job_id)
     call.id = call_arguments.key_of(call, execution.ancestors[0].seed, first_name)
     try:
-        arguments = call_arguments.validate(prepared)
+        arguments = call_arguments.validate(prepared, allowed_tools.person)
         call.arguments = codec.dumps(arguments)
         allowed_tools.require(tool, arguments)
         stand_ins.require_none(execution.run, tool.name, arguments)
