@@ -177,7 +177,7 @@ def _take_receipt_of_lost_claim(change: Change, suspected: Attempt, report: Repo
         apply(change, call, suspected, report.receipt, "tool", report.receipt_notes)
     if not was_in_doubt or report.arguments != suspected.arguments:
         known = [
-            f"A restore lost its claim. Its worker sent it with {codec.shorten(report.arguments, 500)}",
+            f"A restore lost its claim. It was sent with {codec.shorten(report.arguments, 500)}",
             f"It returned a receipt: {codec.shorten(codec.dumps(report.receipt), 500)}",
         ]
         escalate_late(change, call, known)

@@ -84,7 +84,7 @@ def ask(account: Account, app: str, asked: Ask, key: str) -> OutsideCall:
     chosen = {name: value for name, value in arguments.items() if name not in asked.defaulted}
     names = [asked.tool.name, *asked.tool.formerly]
     # The target comes from the tool's code, which may change under a key. With no key, it tells two calls apart.
-    body = ["app", app, chosen, person and person.pk, None if key else asked.target]
+    body = ["app", app, chosen, person and person.pk, None if key else asked.target, *inputs.person_part(account)]
     bodies = [codec.digest_of([name, *body]) for name in names]
     new = OutsideCall(
         account=account,

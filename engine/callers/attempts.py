@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.conf import settings
 
-from narrows.apps.protocol import Outcome
+from narrows.apps.protocol import DeclaredTool, Outcome
 from narrows.problems import Conflict
 from narrows.values import codec
 from narrows_server.database import clock
@@ -18,6 +18,7 @@ from narrows_server.runs.models import Attempt, OutsideCall
 from narrows_server.runs.states import AttemptState
 
 _DETAIL_CHARACTERS = 4_000
+_GRANT_IS_LOST = "the granted arguments, which an approver may have narrowed."
 _WITH_NO_DETAIL = {
     "not_applied": "Its caller says that nothing happened.",
     "not_sent": "Its caller did not run it.",
@@ -37,7 +38,7 @@ def report(account: Account, external_call: OutsideCall, number: int, outcome: O
     """Settle the call by its caller's report, however late that comes. The same report again changes nothing."""
     with changing(external_call.run_id, account.actor) as change:
         attempt = _claimed_by(external_call, number, outcome.caller)
-        stored = _as_stored(attempt, outcome)
+        stored = _as_stored(external_call, attempt, outcome)
         settlement.record(change, external_call.id, attempt.number, stored, is_late=attempt.state != AttemptState.SENT)
         change.wake()
 
@@ -50,14 +51,18 @@ def _claimed_by(external_call: OutsideCall, number: int, caller: str) -> Attempt
     return attempt
 
 
-def _as_stored(attempt: Attempt, outcome: Outcome) -> Report:
+def _as_stored(external_call: OutsideCall, attempt: Attempt, outcome: Outcome) -> Report:
     if outcome.state == "applied":
         receipt = hooks.reported_receipt(outcome.receipt, outcome.notes)
-        # A restore has lost what was granted, and the caller does not say what it ran.
-        sent = "(arguments that are not known)" if attempt.is_suspected else attempt.arguments
+        sent = _GRANT_IS_LOST if attempt.is_suspected and _can_narrow(external_call) else attempt.arguments
         return Report(AttemptState.APPLIED, receipt=receipt.shown, receipt_notes=receipt.notes_text(), arguments=sent)
     detail = codec.shorten(str(codec.storable(outcome.detail)), _DETAIL_CHARACTERS) or _WITH_NO_DETAIL[outcome.state]
     if outcome.state == "failed" and attempt.call.once:
         # Only a person can say whether the effect that must not be repeated has happened.
         return Report(AttemptState.UNKNOWN, detail)
     return Report(AttemptState(outcome.state), detail, is_running=outcome.is_running and outcome.state == "unknown")
+
+
+def _can_narrow(external_call: OutsideCall) -> bool:
+    assert external_call.tool_version
+    return bool(DeclaredTool.model_validate_json(external_call.tool_version.text).narrow)

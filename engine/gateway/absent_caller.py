@@ -55,7 +55,10 @@ def _wait_to_run(execution: Execution, call: Call, until: datetime, now: datetim
 def _give_up(execution: Execution, call: Call) -> None:
     with execution.changing_unless_woken() as change:
         if call.state in IN_FLIGHT:
-            why = "Only its caller can look it up or send it again, and the caller has not come back."
+            why = (
+                "Only its caller can look it up or send it again, and the caller has not come back. "
+                "That happens by itself when the app makes the same call with the same key."
+            )
             recovery.escalate(change, execution, call, why, awaits_caller=True)
         elif call.read_back == ReadBack.PENDING:
             read_back.fail(change, call, "Only its caller can read it back, and the caller has not come back.")

@@ -30,5 +30,8 @@ def change_version(change: Change, arrived: OutsideCall, version: ToolVersion, d
 
 def renew(attempt: Attempt, until: datetime) -> bool:
     """Extend a caller's lease, and return whether the attempt still has no outcome. It is no part of the history."""
-    is_open = Q(state=AttemptState.SENT) | Q(may_be_running=True)
-    return bool(Attempt.objects.filter(is_open, pk=attempt.pk).update(held_until=until))
+    row = Attempt.objects.filter(pk=attempt.pk)
+    if attempt.is_suspected:
+        # A restore has lost the claim, and its body is running all the same.
+        return bool(row.filter(state=AttemptState.UNKNOWN).update(held_until=until, may_be_running=True))
+    return bool(row.filter(Q(state=AttemptState.SENT) | Q(may_be_running=True)).update(held_until=until))
