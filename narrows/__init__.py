@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from narrows.apps.app import App
+    from narrows.arguments.from_token import FromToken
     from narrows.arguments.narrowing import Higher, Lower, Ordered, Subset, Superset, Toward
     from narrows.client import AsyncClient, Client
     from narrows.definitions.batches import batch, coverage
@@ -60,6 +61,7 @@ __all__ = [
     "Expired",
     "Failed",
     "File",
+    "FromToken",
     "Higher",
     "Idempotent",
     "InvalidArguments",
@@ -112,6 +114,7 @@ __all__ = [
 # Each name is imported when it is first used. A coding agent's hook runs before every command, and needs none of them.
 _NAMES_BY_MODULE = {
     "apps.app": ("App",),
+    "arguments.from_token": ("FromToken",),
     "arguments.narrowing": ("Higher", "Lower", "Ordered", "Subset", "Superset", "Toward"),
     "client": ("AsyncClient", "Client"),
     "definitions.batches": ("batch", "coverage"),

@@ -5,12 +5,13 @@ from uuid import UUID
 
 from ninja import Router, Schema, Status
 
-from narrows.apps.protocol import Answers, Ask, CallerStatus, Claim, Outcome, Renewal
+from narrows.apps.protocol import Answers, AppInfo, Ask, CallerStatus, Claim, Outcome, Renewal
 from narrows_server.console.api.callers import Caller, IdempotencyKey, rights
 from narrows_server.console.api.schemas import Page, Text, Wait, responses
 from narrows_server.console.shared import caller_status, links, long_polling
 from narrows_server.engine.callers import asking, attempts, turns
 from narrows_server.runs import app_queries, external_call_queries
+from narrows_server.runs.actions import lifecycle
 
 router = Router(tags=["apps"])
 
@@ -19,6 +20,13 @@ _MOST_LISTED = 100
 
 class RenewalOut(Schema):
     should_stop: bool
+
+
+@router.get("/apps/{app}", response=responses(AppInfo))
+def get_app(request: Caller, app: Text) -> AppInfo:
+    """Return the app if this token may call it, with the person whom its calls are proved to be for."""
+    asking.require_app(request.auth, app)
+    return AppInfo(name=app, person=lifecycle.proved_person(request.auth, None))
 
 
 @router.post("/apps/{app}/calls", response=responses(CallerStatus, 201))

@@ -4,8 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from narrows.apps.protocol import Answers, Ask, CallerStatus, Claim, Message, Outcome, Renewal
+from narrows.apps.protocol import Answers, AppInfo, Ask, CallerStatus, Claim, Message, Outcome, Renewal
 from narrows.client.operations import ApiRequest, Id, Plan
+
+
+def info(app: str) -> Plan[AppInfo]:
+    return AppInfo.model_validate((yield ApiRequest(f"apps/{quote(app, safe='')}")))
 
 
 def ask(app: str, asked: Ask, key: str = "") -> Plan[CallerStatus]:

@@ -133,6 +133,14 @@ class Outcome(Message, frozen=True):
     """With `unknown`: the body may still be running, as a command that was sent to the background is."""
 
 
+class AppInfo(ApiResponse, frozen=True):
+    """An app, as one token sees it."""
+
+    name: str
+    person: str
+    """The person whom the token is tied to, or "". An argument that comes from the token must be this name."""
+
+
 class Question(ApiResponse, frozen=True):
     """A hook that Narrows needs the caller to run."""
 
