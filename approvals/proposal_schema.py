@@ -147,6 +147,8 @@ class Proposal(Stored, frozen=True):
     """The names that the tool had before. Rules and freezes that use them still apply."""
     former_jobs: list[str] = []
     """The same for the jobs on its path."""
+    proved_for: str = ""
+    """The person whom its run is proved to be for, if any."""
 
     @property
     def names(self) -> list[str]:

@@ -116,6 +116,11 @@ def _standing_and_groups(account_id: int) -> QuerySet[Account, tuple[int, str | 
     return Account.objects.filter(pk=account_id).values_list("standing", "groups__name")
 
 
+def groups_of(name: str) -> frozenset[str]:
+    """Read the names of the groups of the account with exactly this name."""
+    return frozenset(filter(None, Account.objects.filter(username=name).values_list("groups__name", flat=True)))
+
+
 def holders(role: Role, job: str | None = None) -> QuerySet[Account]:
     """Return the active accounts that have a role on this job, or on any job if `job` is None.
 

@@ -72,6 +72,7 @@ def combine_drafts(batch: Batch, items: QuerySet[Request]) -> CombinedDrafts:
         nonce=secrets.token_hex(16),
         job=tools[0].job,
         above=tools[0].above,
+        proved_for=tools[0].proved_for,
         call="",
         tool=joined("tool"),
         kind="destructive" if any(tool.kind == "destructive" for tool in tools) else "write",

@@ -33,6 +33,8 @@ def why_vote_lapsed(vote: Vote, required: Requirement) -> str:
     if not vote.voter.is_active:
         return f"The account {name} was disabled."
     if vote.standing == vote.voter.standing:
+        if vote.self_approved and vote.request.run.tied_to == vote.voter_id:
+            return f"The rules no longer let {name} approve their own agent's request."
         if vote.self_approved and not self_approval():
             return "Self-approval was turned off."
         if not required.admits(quorum.voter(vote.voter, required)):

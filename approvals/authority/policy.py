@@ -1,7 +1,7 @@
 """Finds the rules in force for a job: security's invariants, and its owners' active rulebook."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -14,11 +14,11 @@ from narrows.values.codec import Arguments
 from narrows_server.approvals.models import Allowance, Rulebook
 from narrows_server.approvals.proposal_schema import Proposal
 from narrows_server.approvals.rules import invariants
-from narrows_server.approvals.rules.definitions import Invariant, Rule, StandingRule, Subject
+from narrows_server.approvals.rules.definitions import AnyRule, Invariant, Rule, StandingRule, Subject
 from narrows_server.approvals.rules.requirement import Requirement
 from narrows_server.approvals.states import RulebookState
 from narrows_server.database.compiled_queries import compiled
-from narrows_server.principals.queries import all_hold
+from narrows_server.principals.queries import all_hold, groups_of
 from narrows_server.principals.roles import Role
 
 
@@ -41,6 +41,7 @@ def subject_of(proposal: Proposal, arguments: Arguments | None = None) -> Subjec
         tuple(proposal.decimals),
         tuple(proposal.former_tools),
         tuple(proposal.former_jobs),
+        proposal.proved_for,
     )
 
 
@@ -53,6 +54,7 @@ class Policy:
     """The active rulebook of the root's job. Only its standing rules can grant a call."""
     versions: Mapping[str, int]
     """The version of each rulebook that bears on the call, by its job."""
+    _groups: dict[str, frozenset[str]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def stamp(self) -> str:
@@ -60,7 +62,16 @@ class Policy:
         return codec.digest(codec.dumps([rule.model_dump(mode="json") for rule in self.rules]))[:32]
 
     def require(self, subject: Subject) -> Requirement:
-        return Requirement.of(self.rules, subject)
+        return Requirement.of(self.rules, self._with_groups(subject, self.rules))
+
+    def _with_groups(self, subject: Subject, rules: Sequence[AnyRule]) -> Subject:
+        """Add the groups of the call's person, if one of these rules names people. A batch reads them only once."""
+        person = subject.proved_for
+        if not (person and any(rule.people for rule in rules)):
+            return subject
+        if person not in self._groups:
+            self._groups[person] = groups_of(person)
+        return replace(subject, groups=self._groups[person])
 
     def as_recorded(self, required: Requirement, standing: StandingRule | None = None) -> Arguments:
         """Return the requirement and the rules behind it, as facts for an event.
@@ -81,6 +92,7 @@ class Policy:
         """Return the standing rules that could grant this call, without looking at their allowances."""
         if self.book is None:
             return []
+        subject = self._with_groups(subject, self.book.content.standing)
         live = [rule for rule in self.book.content.standing if now < rule.expires and rule.matches(subject)]
         if not live:
             return []

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from django.db.models import Exists, OuterRef, QuerySet, prefetch_related_objects
 
+from narrows_server.approvals.authority import own_approval
 from narrows_server.approvals.models import Request, Vote
 from narrows_server.approvals.rules.requirement import Requirement, Voter
 from narrows_server.approvals.states import Decision
@@ -36,13 +37,27 @@ def approvals(request: Request) -> list[Vote]:
 
 def counting(cast: Iterable[Vote], required: Requirement) -> list[Vote]:
     """Return the approvals that count toward this requirement. `cast` comes from `approvals`."""
-    return [vote for vote in cast if stands(vote) and required.admits(voter(vote.voter, required))]
+    standing = [vote for vote in cast if stands(vote) and (own_approval.covers(required) or _is_an_operators(vote))]
+    return [vote for vote in standing if required.admits(voter(vote.voter, required))]
 
 
 def stands(vote: Vote) -> bool:
     """Return whether the voter has kept the right to vote ever since. `vote` comes from `approvals`."""
-    has_kept_role = vars(vote)["is_operator"] and vote.standing == vote.voter.standing
-    return has_kept_role and not vote.void_reason and (not vote.self_approved or self_approval())
+    if vote.void_reason or vote.standing != vote.voter.standing:
+        return False
+    return _is_an_operators(vote) or (vote.self_approved and own_approval.is_on_for(vote.request.run, vote.voter_id))
+
+
+def _is_an_operators(vote: Vote) -> bool:
+    """Return whether the vote rests on the operator role, and not on the job's `own_approval`."""
+    return bool(vars(vote)["is_operator"]) and (not vote.self_approved or self_approval())
+
+
+def may_approve(account: Account, run: Run, required: Requirement) -> bool:
+    """Return whether the rules let someone who has a vote on this run's requests approve one with this requirement."""
+    if run.tied_to == account.pk:
+        return account in eligible(run, required)
+    return required.admits(voter(account, required))
 
 
 def limits_so_far(request: Request, cast: Iterable[Vote]) -> Limits:
@@ -75,7 +90,11 @@ def eligible(run: Run, required: Requirement) -> list[Account]:
         prefetch_related_objects(operators, "groups")
     admitted = [account for account in operators if required.admits(voter(account, required))]
     others = [account for account in admitted if not run.was_begun_by(account.pk)]
-    return admitted if len(others) < len(admitted) and self_approval() else others
+    people = admitted if len(others) < len(admitted) and self_approval() else others
+    person = run.on_behalf_of if run.tied_to and own_approval.covers(required) else None
+    if person and person not in people and own_approval.is_on_for(run, person.pk):
+        return [person, *people]
+    return people
 
 
 def can_be_met(run: Run, required: Requirement) -> bool:

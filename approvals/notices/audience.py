@@ -1,4 +1,4 @@
-"""Chooses the people that each rung of the ladder notifies. All of them have a role that may see the job."""
+"""Chooses the people that each rung of the ladder notifies. All of them may see what it is about."""
 
 from narrows_server.approvals.authority import quorum
 from narrows_server.approvals.notices.models import Notice

@@ -19,7 +19,7 @@ from narrows_server.approvals.notices.models import Channel, Delivery, Message, 
 from narrows_server.approvals.notices.states import MessageState, Rung
 from narrows_server.database import clock
 from narrows_server.principals.queries import rights_of
-from narrows_server.principals.roles import Right
+from narrows_server.runs.queries import sees
 
 LEASE = timedelta(seconds=60)
 PAUSES = [timedelta(seconds=seconds) for seconds in (10, 30, 120, 300, 900, 1_800, 3_600)]
@@ -167,9 +167,10 @@ def _unanswered_deliveries(message: Message, now: datetime) -> list[Delivery]:
     highest: dict[str, Delivery] = {}
     waiting = message.deliveries.filter(queries.unanswered(now, "notice__")).order_by("rung", "id")
     large = ("notice__run__input", "notice__run__result", "notice__request__text", "notice__escalation__text")
-    for delivery in waiting.select_related("notice__run", "notice__request", "notice__escalation").defer(*large):
+    related = ("notice__run__on_behalf_of", "notice__request", "notice__escalation")
+    for delivery in waiting.select_related(*related).defer(*large):
         notice = delivery.notice
-        if rights is None or notice.run is None or rights.may(Right.SEE, notice.run.root_job_id):
+        if rights is None or notice.run is None or sees(rights, notice.run):
             highest[notice.subject_id] = delivery
     return list(highest.values())
 
@@ -188,4 +189,6 @@ def _item(delivery: Delivery) -> Item:
         opened_at=notice.created_at,
         deadline=notice.request.decide_by if notice.request else None,
         incident_key=notice.incident_key,
+        on_behalf_of=notice.run.on_behalf_of.username if notice.run and notice.run.on_behalf_of else "",
+        proved_for=notice.run.proved_for if notice.run else "",
     )

@@ -48,6 +48,8 @@ class Item:
     opened_at: datetime
     deadline: datetime | None
     incident_key: str = ""
+    on_behalf_of: str = ""
+    proved_for: str = ""
 
     @property
     def path(self) -> str:
@@ -58,6 +60,12 @@ class Item:
     @property
     def need(self) -> str:
         return _NEEDS[self.kind].format(inert(self.job))
+
+    @property
+    def for_whom(self) -> str:
+        if not self.on_behalf_of:
+            return ""
+        return f"On behalf of {inert(self.on_behalf_of)}{'' if self.proved_for else ' (named, not proved)'}."
 
 
 @dataclass(frozen=True)
@@ -126,6 +134,8 @@ class MessageContent:
                 "run": str(item.run or ""),
                 "job": item.job,
                 "summary": inert(item.summary),
+                "on_behalf_of": item.on_behalf_of or None,
+                "proved_for": item.proved_for or None,
                 "rung": item.rung.word,
                 "people": list(item.people),
                 "opened_at": item.opened_at.isoformat(),
@@ -146,6 +156,7 @@ class MessageContent:
         lines = [
             f"{item.need}{by} (run {item.run.hex[:6]})." if item.run else f"{item.need}.",
             quoted(inert(item.summary)) if item.summary else "",
+            item.for_whom,
             somebody.format(names + others) if names else nobody,
             self._link(item.path, markdown),
         ]

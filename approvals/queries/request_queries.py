@@ -10,6 +10,7 @@ from django.db.models.functions import Coalesce
 
 from narrows.problems import Forbidden, NotFound
 from narrows.values import codec
+from narrows_server.approvals.authority import own_approval
 from narrows_server.approvals.models import Escalation, Grant, Request, Vote
 from narrows_server.approvals.rules.requirement import Voter
 from narrows_server.approvals.states import Decision, EscalationKind, EscalationState, RequestState
@@ -173,9 +174,17 @@ def standing_approvals() -> QuerySet[Vote]:
 
 def require_vote(rights: Rights, run: Run) -> None:
     """Raise Forbidden, with the reason, unless this account may vote on the run's requests."""
-    require(rights, Right.VOTE, run.root_job_id)
-    if run.was_begun_by(rights.account_id) and not self_approval():
+    if rights.may(Right.START, run.root_job_id) and own_approval.is_on_for(run, rights.account_id):
+        return
+    if run.tied_to != rights.account_id:
+        require(rights, Right.VOTE, run.root_job_id)
+    if run.was_begun_by(rights.account_id) and not may_self_approve(rights, run):
         raise Forbidden("own_run", "This run was started by you or on your behalf, so another operator must decide.")
+
+
+def may_self_approve(rights: Rights, run: Run) -> bool:
+    """Return whether the account is the run's operator on an install that has self-approval on."""
+    return rights.may(Right.VOTE, run.root_job_id) and self_approval()
 
 
 def visible_escalations(rights: Rights) -> QuerySet[Escalation]:

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
+from narrows_server.approvals.authority import own_approval
 from narrows_server.approvals.models import Escalation, Request
 from narrows_server.approvals.queries import request_queries
 from narrows_server.approvals.rules.requirement import Requirement, Voter
@@ -119,6 +120,7 @@ class Waiting:
         has_a_vote = on_jobs(self.rights, Right.VOTE, "root_job") & (
             ~Q(voteless__contains=f"<{me}>") | request_queries.SELF_APPROVAL
         )
+        has_a_vote |= on_jobs(self.rights, Right.START, "root_job") & own_approval.open_to(me)
         return has_a_vote & (Q(has_approvals=False) | ~Q(approved))
 
     def _closed_to_me(self, texts: set[str]) -> set[str]:

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 from enum import StrEnum
+from functools import cache
 from uuid import UUID
 
 from narrows import InvalidArguments
@@ -22,6 +23,7 @@ from narrows_server.approvals.rules import invariants, sentences
 from narrows_server.approvals.rules.definitions import CannotJudge, Rule, Rules, StandingRule, Subject
 from narrows_server.approvals.rules.requirement import Requirement
 from narrows_server.approvals.rules.sentences import Entry
+from narrows_server.principals.queries import groups_of
 from narrows_server.runs import former_names
 from narrows_server.runs.models import Call
 from narrows_server.runs.states import CallState
@@ -40,12 +42,14 @@ class Effect(StrEnum):
 
     UNJUDGED = "could_not_be_judged"
     UNATTENDED = "granted_unattended"
+    OWN_APPROVAL = "own_approval_allowed"
     ALLOWED = "no_longer_refused"
     FORBIDDEN = "forbidden"
     FEWER_APPROVALS = "fewer_approvals"
     MORE_APPROVALS = "more_approvals"
     OTHER_APPROVERS = "other_approvers"
     ATTENDED = "no_longer_unattended"
+    NO_OWN_APPROVAL = "own_approval_ended"
     LONGER_TIMES = "longer_times"
     SHORTER_TIMES = "shorter_times"
 
@@ -63,6 +67,8 @@ class Outcome:
     standing: str = ""
     times: tuple[float, float] = (float("inf"), float("inf"))
     """The seconds to decide and to start, taking the tool's own limits into account."""
+    own_approval: bool = False
+    """Whether the person whose agent asked could approve it."""
 
     def words(self, *, with_times: bool) -> str:
         if self.required.forbidden:
@@ -71,7 +77,8 @@ class Outcome:
             return f"The standing rule {self.standing!r} grants it, with no approval."
         limits = zip(self.times, ("decide", "start"), strict=True)
         times = [f"{spell(length)} to {verb}" for length, verb in limits if with_times and length < float("inf")]
-        return self.required.sentence + (f" It has {' and '.join(times)}." if times else "")
+        own = " The person whose agent asked may give it." if self.own_approval else ""
+        return self.required.sentence + own + (f" It has {' and '.join(times)}." if times else "")
 
 
 @dataclass(frozen=True)
@@ -82,6 +89,7 @@ class PastWrite:
     subject: Subject
     at: datetime
     is_waiting: bool
+    is_by_own_agent: bool
 
     @property
     def arguments(self) -> str:
@@ -141,13 +149,16 @@ def preview(current: CurrentVersions, draft: Rules, definition: Definition, now:
     conditions = {rule.model_dump_json() for rule in (*old.rules, *new.rules) if rule.when}
     evaluations = len(conditions) + sum(bool(rule.when) for rule in (*old.standing, *new.standing))
     limit = max(1, min(MOST_WRITES, MOST_EVALUATIONS // max(evaluations, 1)))
-    writes = _newest_writes(current.job, definition, limit)
+    names_people = any(rule.people for rule in (*old.rules, *old.standing, *new.rules, *new.standing))
+    writes = _newest_writes(current.job, definition, limit, names_people=names_people)
 
     shifts: dict[tuple[str, str], Shift] = {}
     needed: dict[str, Requirement] = {}
     for past in reversed(writes):
         verdicts: dict[str, Outcome] = {}
         before, after = (version.outcome(past.subject, definition, verdicts) for version in (old, new))
+        if past.is_by_own_agent:
+            before, after = _with_own_approval(before, current.content), _with_own_approval(after, draft)
         needed[after.required.text()] = after.required
         effects = tuple(sorted(set(_effects(before, after)), key=list(Effect).index))
         if effects:
@@ -167,7 +178,12 @@ def preview(current: CurrentVersions, draft: Rules, definition: Definition, now:
     )
 
 
-def _newest_writes(job: str, definition: Definition, limit: int) -> list[PastWrite]:
+def _with_own_approval(outcome: Outcome, content: Rules) -> Outcome:
+    is_put_to_anyone = not (outcome.required.needs_people or outcome.required.forbidden or outcome.standing)
+    return replace(outcome, own_approval=content.own_approval and is_put_to_anyone)
+
+
+def _newest_writes(job: str, definition: Definition, limit: int, *, names_people: bool) -> list[PastWrite]:
     """Return the job's newest writes.
 
     These are calls and not requests, since a call that was asked about twice counts once, and a forbidden call has no
@@ -175,10 +191,12 @@ def _newest_writes(job: str, definition: Definition, limit: int) -> list[PastWri
     """
     kept = Call.objects.filter(run__root_job=job, run__erased_at=None)
     asked = kept.exclude(state=CallState.FAILED).order_by("-created_at", "-position")
-    rows = asked.values_list("run", "run__job", "tool", "kind", "target", "arguments", "created_at", "state")[:limit]
+    of_run = ("run", "run__job", "run__proved_for", "run__on_behalf_of", "run__started_by")
+    rows = asked.values_list(*of_run, "tool", "kind", "target", "arguments", "created_at", "state")[:limit]
+    groups = cache(groups_of)
     writes, former = [], former_names.load()
     former_jobs = tuple(former.of_jobs([job]))
-    for run, run_job, tool, kind, target, text, at, state in rows:
+    for run, run_job, person, behalf, starter, tool, kind, target, text, at, state in rows:
         arguments = codec.loads(text)
         plain = policy.arguments_for_conditions(arguments)
         subject = Subject(
@@ -190,8 +208,12 @@ def _newest_writes(job: str, definition: Definition, limit: int) -> list[PastWri
             decimals=_decimals(definition, tool, arguments),
             former_tools=tuple(former.of_tool(run_job, tool)),
             former_jobs=former_jobs,
+            proved_for=person,
+            groups=groups(person) if names_people else frozenset(),
         )
-        writes.append(PastWrite(run, subject, at, state == CallState.WAITING))
+        writes.append(
+            PastWrite(run, subject, at, state == CallState.WAITING, bool(person) and behalf not in (None, starter))
+        )
     return writes
 
 
@@ -273,6 +295,8 @@ def _effects(before: Outcome, after: Outcome) -> Iterator[Effect]:
         yield Effect.UNATTENDED if after.standing else Effect.ATTENDED
     if was.forbidden or before.standing or after.standing:
         return
+    if before.own_approval != after.own_approval:
+        yield Effect.OWN_APPROVAL if after.own_approval else Effect.NO_OWN_APPROVAL
     if was.seats != becomes.seats:
         yield Effect.MORE_APPROVALS if becomes.seats > was.seats else Effect.FEWER_APPROVALS
     if (was.pools, was.groups) != (becomes.pools, becomes.groups):

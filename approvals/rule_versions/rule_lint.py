@@ -74,6 +74,7 @@ def of(
     found = []
     for rule in content.by_name().values():
         texts = list(about_tools(rule, definition.writes.values(), partial(former.of_tool, job))) if definition else []
+        texts += _about_unknown(rule.people, people)
         if isinstance(rule, Rule):
             texts += about_people(rule, people)
         else:
@@ -114,10 +115,9 @@ def about_tools(
 
 def about_people(rule: Rule, people: People) -> Iterator[str]:
     """Yield a warning for each person or group in the rule that is unknown, repeated or cannot approve."""
-    known = people.accounts | people.groups
     for name in rule.approvers:
-        if name.casefold() not in known:
-            yield f"There is no person or group named {name!r}.{_nearest(name, known)}"
+        if name.casefold() not in people.accounts | people.groups:
+            yield from _about_unknown([name], people)
         elif not any(voter.is_in([name]) for voter in people.voters):
             yield f"{name!r} cannot approve: that takes the operator role on this job."
     for name in rule.groups:
@@ -125,6 +125,13 @@ def about_people(rule: Rule, people: People) -> Iterator[str]:
             yield f"There is no group named {name!r}.{_nearest(name, people.groups)}"
     if len({name.casefold() for name in rule.groups}) < len(rule.groups):
         yield "A group that is named twice still gives one approval. To ask for more, raise the number of approvals."
+
+
+def _about_unknown(names: Iterable[str], people: People) -> Iterator[str]:
+    known = people.accounts | people.groups
+    for name in names:
+        if name.casefold() not in known:
+            yield f"There is no person or group named {name!r}.{_nearest(name, known)}"
 
 
 def _why_no_tool(rule: AnyRule, writes: list[Write]) -> str:
@@ -204,7 +211,8 @@ def _about_standing(
 def _covers(wide: Rule, narrow: AnyRule) -> bool:
     """Return whether `wide` matches every call that `narrow` does, as far as their patterns show."""
     same_class = wide.kind in (None, narrow.kind) and wide.when in ("", narrow.when)
-    return same_class and wide.fits(narrow.tool, wide.tool) and wide.fits(narrow.target, wide.target)
+    same_people = not wide.people or bool(narrow.people and set(narrow.people) <= set(wide.people))
+    return same_class and same_people and wide.fits(narrow.tool, wide.tool) and wide.fits(narrow.target, wide.target)
 
 
 def _requirement(rules: Iterable[Rule]) -> Requirement:

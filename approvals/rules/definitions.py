@@ -47,6 +47,10 @@ class Subject:
     former_tools: tuple[str, ...] = ()
     """The names that the tool had before a rename."""
     former_jobs: tuple[str, ...] = ()
+    proved_for: str = ""
+    """The person whom the call is proved to be for. A name that an agent only gave is never here."""
+    groups: frozenset[str] = frozenset()
+    """That person's groups. They are read only if a rule names people."""
 
     def under_each_name(self) -> list[Self]:
         """Return the call under its tool's present name, and under each former one."""
@@ -60,6 +64,8 @@ class _Matcher(BaseModel, frozen=True, extra="forbid"):
     target: Pattern = "*"
     when: Annotated[str, StringConstraints(strip_whitespace=True, max_length=2_000)] = ""
     """A CEL condition on `args`, `tool` and `target`."""
+    people: Annotated[list[Name], Field(max_length=100)] = []
+    """The people or groups whom the call must be for. Without it, anyone."""
 
     loosens: ClassVar[bool] = False
     """Whether a match grants the call. If so, a condition that is in doubt does not match."""
@@ -82,7 +88,21 @@ class _Matcher(BaseModel, frozen=True, extra="forbid"):
         return fnmatchcase(name, pattern)
 
     def _holds(self, subject: Subject) -> bool:
-        return self.kind in (None, subject.kind) and (not self.when or _compiled(self.when, self.loosens)(subject))
+        if self.kind not in (None, subject.kind) or not self._is_for_its_people(subject):
+            return False
+        return not self.when or _compiled(self.when, self.loosens)(subject)
+
+    def _is_for_its_people(self, subject: Subject) -> bool:
+        """Return whether the call is for one of `people`.
+
+        An agent can name anyone, or nobody. So without proof a rule applies, and a standing rule does not.
+        """
+        if not self.people:
+            return True
+        if not subject.proved_for:
+            return not self.loosens
+        known_as = {name.casefold() for name in (subject.proved_for, *subject.groups)}
+        return any(name.casefold() in known_as for name in self.people)
 
 
 class Rule(_Matcher, frozen=True):
@@ -216,6 +236,8 @@ class Rules(Stored, frozen=True, extra="forbid"):
 
     rules: Annotated[list[Rule], Field(max_length=MOST_RULES)] = []
     standing: Annotated[list[StandingRule], Field(max_length=MOST_RULES)] = []
+    own_approval: Annotated[bool, Field(strict=True)] = False
+    """Whether a person may approve their own agent's request, where no rule asks for people."""
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -225,9 +247,10 @@ class Rules(Stored, frozen=True, extra="forbid"):
         return self
 
     @classmethod
-    def of(cls, mixed: Collection[AnyRule]) -> Self:
+    def of(cls, mixed: Collection[AnyRule], *, own_approval: bool = False) -> Self:
         standing = [rule for rule in mixed if isinstance(rule, StandingRule)]
-        return cls(rules=[rule for rule in mixed if isinstance(rule, Rule)], standing=standing)
+        rules = [rule for rule in mixed if isinstance(rule, Rule)]
+        return cls(rules=rules, standing=standing, own_approval=own_approval)
 
     def by_name(self) -> dict[str, AnyRule]:
         every: list[AnyRule] = [*self.rules, *self.standing]

@@ -33,7 +33,7 @@ class RulesFile(Rules, frozen=True):
 
     @property
     def content(self) -> Rules:
-        return Rules(rules=self.rules, standing=self.standing)
+        return Rules(rules=self.rules, standing=self.standing, own_approval=self.own_approval)
 
 
 def to_toml(job: str, based_on: int, content: Rules) -> str:
@@ -42,6 +42,8 @@ def to_toml(job: str, based_on: int, content: Rules) -> str:
     Left to itself, tomli-w would put short rules on one line, where none can be added below.
     """
     parts = [_PREFACE + tomli_w.dumps({"job": job, "based_on": based_on})]
+    if content.own_approval:
+        parts[0] += tomli_w.dumps({"own_approval": True})
     for rule in content.by_name().values():
         table = "rules" if isinstance(rule, Rule) else "standing"
         fields = rule.model_dump(exclude_defaults=True)

@@ -6,7 +6,7 @@ A mark in a secret's place would change what a pattern or a condition matches, s
 from narrows.secret_masking import known_secrets
 from narrows_server.approvals.rules.definitions import Rule, Rules
 
-_MATCHES_ALL = {"tool": "*", "target": "*", "when": ""}
+_MATCHES_ALL: dict[str, object] = {"tool": "*", "target": "*", "when": "", "people": []}
 
 
 def removed_from(rules: Rules) -> Rules:
@@ -16,7 +16,7 @@ def removed_from(rules: Rules) -> Rules:
     for rule in rules.rules:
         kept.append(_tightened(rule, taken))
         taken.add(kept[-1].name)
-    return Rules(rules=kept, standing=standing)
+    return Rules(rules=kept, standing=standing, own_approval=rules.own_approval)
 
 
 def _tightened(rule: Rule, taken: set[str]) -> Rule:

@@ -23,6 +23,7 @@ _LABELS = {
     "kind": "Class",
     "target": "Target",
     "when": "Condition",
+    "people": "For",
     "forbid": "Forbidden",
     "approvals": "Approvals",
     "approvers": "Approvers",
@@ -45,10 +46,17 @@ class Edit:
 
 
 @dataclass(frozen=True)
+class OwnApproval:
+    """The setting `own_approval`, which is listed like a rule wherever it is on."""
+
+    name: str = "Approving one's own agent"
+
+
+@dataclass(frozen=True)
 class Entry:
     """One rule, and what a change does to it."""
 
-    rule: AnyRule
+    rule: AnyRule | OwnApproval
     change: Literal["added", "changed", "removed", "kept"] = "kept"
     edits: Sequence[Edit] = ()
 
@@ -60,13 +68,22 @@ class Entry:
     def is_standing(self) -> bool:
         return isinstance(self.rule, StandingRule)
 
+    @property
+    def is_setting(self) -> bool:
+        return isinstance(self.rule, OwnApproval)
 
-def of(rule: AnyRule) -> Sentence:
+
+def of(rule: AnyRule | OwnApproval) -> Sentence:
     """Describe a rule in one sentence, as parts that set its author's words apart."""
+    if isinstance(rule, OwnApproval):
+        return [
+            "A person may approve their own agent's request, even one that is already waiting, "
+            "unless a rule says who or how many must approve it."
+        ]
     return [*_subject(rule), *(_demand(rule) if isinstance(rule, Rule) else _allowance(rule))]
 
 
-def text(rule: AnyRule) -> str:
+def text(rule: AnyRule | OwnApproval) -> str:
     """Describe a rule in one string, with its author's words in backticks."""
     return "".join(f"`{part}`" if isinstance(part, Given) else part for part in of(rule))
 
@@ -75,6 +92,10 @@ def compared(before: Rules, after: Rules) -> list[Entry]:
     """Return every rule of either version, each with what the change does to it."""
     old, new = before.by_name(), after.by_name()
     entries = []
+    if after.own_approval:
+        entries.append(Entry(OwnApproval(), "kept" if before.own_approval else "added"))
+    elif before.own_approval:
+        entries.append(Entry(OwnApproval(), "removed"))
     for name, rule in new.items():
         was = old.get(name)
         if was and type(was) is type(rule):
@@ -96,6 +117,9 @@ def _subject(rule: AnyRule) -> Iterator[str]:
         yield from (f"{_CLASSES[kind].capitalize()} by " if kind else "Calls of ", Given(rule.tool))
     if rule.target != "*":
         yield from (" on ", Given(rule.target))
+    yield from _listed(" for ", rule.people, " or ")
+    if rule.people and not rule.loosens:
+        yield " (or for no proved person)"
     if rule.when:
         yield from (" where ", *_condition(rule.when))
 

@@ -23,6 +23,8 @@ def shown(report: Report) -> list[str]:
         f"Writes: {report.writes:,}. Applied: {report.applied.total():,}, "
         f"of which {covered:,} under a grant that covers them.",
     ]
+    if report.self_approved:
+        found.append(f"Self-approved: {report.self_approved:,}, by the person who asked or whose agent did.")
     if anchored:
         exception = ", apart from the payloads that were rewritten to remove a secret" if report.rewritten_runs else ""
         found.append(

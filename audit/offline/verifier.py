@@ -37,6 +37,7 @@ class Report:
     erased_runs: int = 0
     writes: int = 0
     unknown: int = 0
+    self_approved: int = 0
     applied: Counter[str] = field(default_factory=Counter)
     """The number of applied writes, by what the history shows of their grants."""
     restores: list[str] = field(default_factory=list)
@@ -151,6 +152,7 @@ class _Body:
             if self._period.touches(write.proposed_at, write.settled_at):
                 report.writes += 1
                 report.unknown += write.outcome in ("started", "unknown")
+                report.self_approved += write.self_approved
                 report.applied[write.grant] += write.outcome == "applied"
                 self._on_write(write)
 

@@ -53,6 +53,10 @@ class RequestOut(BaseModel):
     call: UUID | None
     job: str
     path: list[str]
+    on_behalf_of: str | None
+    """The account that its run was started for, if one was named or the token is tied to one."""
+    proved_for: str | None
+    """The person whom it is proved to be for: they started its run, or a token that is tied to them did."""
     digest: str
     state: RequestState
     reason: str
@@ -98,6 +102,8 @@ class RequestOut(BaseModel):
             id=request.id,
             run=request.run_id,
             call=request.call_id,
+            on_behalf_of=request.run.on_behalf_of.username if request.run.on_behalf_of else None,
+            proved_for=request.run.proved_for or None,
             digest=request.digest,
             state=request.state_at(now),
             reason=request.reason,
@@ -212,7 +218,8 @@ def revoke_grant(request: Caller, request_id: UUID, body: RevokeIn) -> RequestOu
 
 
 def _with_votes(requests: QuerySet[Request]) -> QuerySet[Request]:
-    return requests.prefetch_related(Prefetch("votes", Vote.objects.select_related("voter")))
+    votes = Prefetch("votes", Vote.objects.select_related("voter"))
+    return requests.select_related("run__on_behalf_of").prefetch_related(votes)
 
 
 def _vote_out(vote: Vote) -> VoteOut:

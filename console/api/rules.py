@@ -34,7 +34,7 @@ class DraftIn(Rules, frozen=True):
 
     @property
     def content(self) -> Rules:
-        return Rules(rules=self.rules, standing=self.standing)
+        return Rules(rules=self.rules, standing=self.standing, own_approval=self.own_approval)
 
 
 class ProposalIn(DraftIn, frozen=True):
@@ -55,6 +55,7 @@ class RulesOut(BaseModel):
     proposed: int | None
     rules: list[Rule]
     standing: list[StandingRule]
+    own_approval: bool
     used: list[UseOut]
     invariants: list[Invariant]
 
@@ -71,6 +72,7 @@ class VersionOut(BaseModel):
     self_approved: bool
     rules: list[Rule]
     standing: list[StandingRule]
+    own_approval: bool
 
     @classmethod
     def of(cls, rulebook: Rulebook) -> Self:
@@ -86,6 +88,7 @@ class VersionOut(BaseModel):
             self_approved=rulebook.self_approved,
             rules=rulebook.content.rules,
             standing=rulebook.content.standing,
+            own_approval=rulebook.content.own_approval,
         )
 
 
@@ -171,6 +174,7 @@ def get_rules(request: Caller, job: str) -> RulesOut:
         proposed=current_rules.waiting.version if current_rules.waiting else None,
         rules=current_rules.content.rules,
         standing=current_rules.content.standing,
+        own_approval=current_rules.content.own_approval,
         used=[UseOut(name=use.rule.name, count=use.count, total=use.total, state=use.state) for use in uses],
         invariants=invariants.bearing_on(job),
     )

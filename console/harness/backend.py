@@ -55,7 +55,8 @@ class InProcess:
             self._engine = stack.enter_context(closing(InProcessEngine()))
             stack.callback(_wait_for_bodies, threads.unfinished())
             self._engine.stop_clock(datetime.now(UTC).replace(microsecond=0))
-            self._agent, self._operator, self._owner = (named(role.value) for role in store.ROLES)
+            self._agent, self._operator, self._owner, requester = (named(role.value) for role in store.ROLES)
+            self._agent.acts_for = requester  # So that a tool's `FromToken` arguments have a value.
             self._opened = stack.pop_all()
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from narrows_server.engine.wakeups import IN_PROCESS_BROKER
 from narrows_server.principals.actions import add_account
 from narrows_server.principals.roles import Role
 
-ROLES = (Role.AGENT, Role.OPERATOR, Role.OWNER)
+ROLES = (Role.AGENT, Role.OPERATOR, Role.OWNER, Role.REQUESTER)
 """The roles that a harness acts in. Each has an account of the same name."""
 _SETTINGS = {"NARROWS_BROKER_URL": IN_PROCESS_BROKER, "NARROWS_CONFIG": None, "NARROWS_FRESH_SECONDS": 300}
 

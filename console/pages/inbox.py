@@ -55,7 +55,8 @@ def inbox(visit: Visit) -> HttpResponse:
         return chosen & Q((job_field, job)) if job else chosen
 
     requests = waiting.pending_requests(rights, visit.now).filter(shown("requests", "root_job"))
-    requests = requests.select_related("run__started_by").annotate(batch_text=Case(When(call=None, then="text")))
+    requests = requests.select_related("run__started_by", "run__on_behalf_of")
+    requests = requests.annotate(batch_text=Case(When(call=None, then="text")))
     requests = requests.defer("text", "run__input", "run__result", "call__arguments", "call__grounds")
     escalations = waiting.unresolved_escalations(rights).filter(shown("escalations", "run__root_job"))
     listed_requests = list(requests.order_by("decide_by", "id")[window])

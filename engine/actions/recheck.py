@@ -12,7 +12,6 @@ from django.db.models import Q, QuerySet
 from narrows_server.approvals.actions import voiding
 from narrows_server.approvals.authority import lapses, quorum
 from narrows_server.approvals.models import Request
-from narrows_server.approvals.rules.requirement import Requirement
 from narrows_server.approvals.states import RequestState
 from narrows_server.engine.actions import run_control
 from narrows_server.engine.wakeups import wake_worker
@@ -57,9 +56,9 @@ def after_accounts_changed(actor: str) -> None:
 def _without_a_quorum(pending: QuerySet[Request]) -> list[QuerySet[Request]]:
     """Return the requests that too few people could approve. Those that need the same people are judged once."""
     found = []
-    for job, requires, voteless in pending.values_list("root_job", "requires", "voteless").distinct():
-        alike = pending.filter(root_job=job, requires=requires, voteless=voteless)
+    for same in pending.values("root_job", "requires", "voteless", "run__proved_for").distinct():
+        alike = pending.filter(**same)
         example = alike.select_related("run").first()
-        if example and not quorum.can_be_met(example.run, Requirement.parse(requires)):
+        if example and not quorum.can_be_met(example.run, example.requirement):
             found.append(alike)
     return found

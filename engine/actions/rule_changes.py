@@ -99,7 +99,9 @@ def reject(account: Account, job: str, version: int, reason: str) -> None:
 
 
 def _record_proposal(chain: Chain, book: Rulebook) -> None:
-    rules: dict[str, Any] = book.content.model_dump(mode="json")
+    rules: dict[str, Any] = book.content.model_dump(mode="json", include={"rules", "standing"})
+    if book.content.own_approval:
+        rules["settings"] = [{"own_approval": True}]  # In a list, so that it is sealed as a rule is.
     salts = {kind: [secrets.token_hex(16) for _ in listed] for kind, listed in rules.items()}
     facts: dict[str, Any] = {"version": book.version, "rules": rules, "reason": book.reason, "salts": salts}
     chain.record("rules.proposed", book.job_id, **facts)

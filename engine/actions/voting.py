@@ -86,6 +86,8 @@ def vote(account: Account, catalog: Catalog, request_id: UUID, ballot: Ballot, p
             verdict = vote_policy.decide(situation)
             if isinstance(verdict, vote_policy.Refuse):
                 raise verdict.problem
+            if approves and presence is None and request.run.tied_to == account.pk:
+                _require_self_approval(rights, request)
             if approves and request.proposal.kind == "destructive":
                 require_fresh(presence, "approve a destructive call")
             if isinstance(verdict, vote_policy.StartOver):
@@ -220,8 +222,13 @@ def _load_for_voter(account: Account, request_id: UUID, known: Request | None = 
 
 def _is_approver(account: Account, request: Request) -> bool:
     """Return whether the rules let this person approve the request."""
-    required = request.requirement
-    return required.admits(quorum.voter(account, required))
+    return quorum.may_approve(account, request.run, request.requirement)
+
+
+def _require_self_approval(rights: Rights, request: Request) -> None:
+    """Refuse a token's approval of its person's own agent, since that agent could hold the token."""
+    if not request_queries.may_self_approve(rights, request.run):
+        require_fresh(None, "approve your own agent's request")
 
 
 def _own_vote(account: Account, cast: list[Vote]) -> Vote | None:

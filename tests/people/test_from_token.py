@@ -5,8 +5,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel
 
-from narrows import DefinitionError, Ordered, job, think, tool, toolset
-from narrows.arguments.from_token import FromToken
+from narrows import DefinitionError, FromToken, Ordered, job, think, tool, toolset
 from narrows_server.approvals.models import Request
 from tests.external_agents.conftest import config, upstream
 from tests.people.conftest import TiedAgent

@@ -103,7 +103,11 @@ def eligibility(visit: Visit, request: Request, so_far: Tally) -> Eligibility:
         return Eligibility(True, f"{why} This request will be asked again, and can be approved then.")
     account = visit.account
     required = so_far.required
-    if not required.admits(quorum.voter(account, required)):
+    if not quorum.may_approve(account, request.run, required):
+        if request.run.tied_to == account.pk:
+            return Eligibility(
+                True, f"A rule asks for other people to approve your agent's request. {required.sentence}"
+            )
         return Eligibility(True, f"The rules do not let you approve this request. {required.sentence}")
     own = [each.vote for each in so_far.approvals if each.vote.voter_id == account.pk]
     if any(vote.standing == account.standing and not vote.void_reason for vote in own):

@@ -50,6 +50,8 @@ def _act(visit: Visit, current_rules: CurrentVersions, draft: Draft) -> str:
             draft = draft.with_rule(None, in_place_of=named)
         case "undo":
             draft = draft.with_rule(_base(visit, current_rules, draft).by_name().get(named), in_place_of=named)
+        case "own_approval" if named in ("on", "off"):
+            draft = draft.with_own_approval(named == "on")
         case "carry":
             draft = draft.carried_over(_base(visit, current_rules, draft), current_rules)
         case "copy" if named.isdecimal() and len(named) < 10:

@@ -25,16 +25,23 @@ class Draft:
     def with_rule(self, rule: AnyRule | None, *, in_place_of: str) -> Self:
         """Return the draft with a rule added, replaced or, given None, removed."""
         rules: dict[str, AnyRule | None] = {**self.content.by_name(), in_place_of: rule}
+        kept = [each for each in rules.values() if each]
         try:
-            return replace(self, content=Rules.of([each for each in rules.values() if each]))
+            return replace(self, content=Rules.of(kept, own_approval=self.content.own_approval))
         except ValidationError as error:
             raise Invalid("invalid_rules", f"It does not fit: {toml_files.complaint(error.errors()[0])}.") from None
+
+    def with_own_approval(self, allowed: bool) -> Self:
+        return replace(self, content=self.content.model_copy(update={"own_approval": allowed}))
 
     def carried_over(self, base: Rules, current: CurrentVersions) -> Self:
         """Return the draft's additions, edits and removals, applied to rules that have changed since it began."""
         draft = replace(self, based_on=current.version, content=current.content)
         for entry in sentences.difference(base, self.content):
-            draft = draft.with_rule(self.content.by_name().get(entry.rule.name), in_place_of=entry.rule.name)
+            if entry.is_setting:
+                draft = draft.with_own_approval(self.content.own_approval)
+            else:
+                draft = draft.with_rule(self.content.by_name().get(entry.rule.name), in_place_of=entry.rule.name)
         return draft
 
 

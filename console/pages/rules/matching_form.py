@@ -43,6 +43,7 @@ class MatchingForm(forms.Form):
     name = forms.CharField(label="Name", help_text="A few words that say what it is for.")
     tool = forms.ChoiceField(label="Tool")
     target = forms.CharField(label="Target", required=False, widget=forms.TextInput(VERBATIM))
+    people = forms.CharField(label="For whom", required=False, widget=forms.TextInput(VERBATIM))
     parameter = forms.ChoiceField(label="Argument", required=False)
     operator = forms.ChoiceField(label="Comparison", required=False, choices=list(OPERATORS.items()))
     value = forms.CharField(label="Value", required=False, widget=forms.TextInput(VERBATIM))
@@ -65,8 +66,12 @@ class MatchingForm(forms.Form):
         tools = options(name for name in (*(tool.name for tool in setting.writes), edited and edited.tool) if name)
         self.offer("tool", [("*", "Any tool"), *(option for option in tools if option[0] != "*")])
         self.offer("parameter", [("", "Always"), *options(name for tool in setting.writes for name in tool.parameters)])
+        unproved = "is never granted" if self.shape.loosens else "always matches"
+        how = "People or groups, with commas between. Leave it empty for anyone."
+        self.fields["people"].help_text = f"{how} If you name some, a call with no proved person {unproved}."
         if edited:
             self.initial = {"name": edited.name, "tool": edited.tool, "target": edited.target, **self._split(edited)}
+            self.initial["people"] = ", ".join(edited.people)
         elif len(setting.writes) == 1:
             self.initial = {"tool": setting.writes[0].name}
 
@@ -96,7 +101,8 @@ class MatchingForm(forms.Form):
         if given.get("name") in self.setting.taken:
             self.add_error("name", "Another rule has this name.")
         keys = {"name": given.get("name"), "tool": given.get("tool"), "target": given.get("target") or "*"}
-        keys |= {"when": self._condition(), **self.effect()}
+        people = [name for name in map(str.strip, given.get("people", "").split(",")) if name]
+        keys |= {"people": people, "when": self._condition(), **self.effect()}
         had_errors = set(self.errors)
         try:
             self.rule = self.shape.model_validate(keys)

@@ -19,7 +19,7 @@ USES = {
     UseState.EXPIRED: tones.inactive("Expired", "clock"),
     UseState.UNSIGNED: tones.needs_person("Needs signing"),
 }
-_LOOSER = {Effect.UNATTENDED, Effect.ALLOWED, Effect.FEWER_APPROVALS, Effect.LONGER_TIMES}
+_LOOSER = {Effect.UNATTENDED, Effect.OWN_APPROVAL, Effect.ALLOWED, Effect.FEWER_APPROVALS, Effect.LONGER_TIMES}
 _ICONS = {Effect.FORBIDDEN: "stop", Effect.SHORTER_TIMES: "clock"}
 
 

@@ -310,6 +310,7 @@ def _draft(
         done_when=_done_when(execution),
         group=hooks.group(arguments) if call.batch_id else "",
         former_tools=_former_names(execution, tool),
+        proved_for=execution.run.proved_for,
         former_jobs=execution.context.former_names.of_jobs(execution.run.path),
     )
 
