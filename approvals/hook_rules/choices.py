@@ -1,12 +1,13 @@
 """An app's hook rules, as their difference from the defaults. A release that improves a default reaches every app."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from narrows.hook_rules import defaults
 
 KINDS = {"commands": "command", "paths": "file", "tools": "MCP tool"}
+T = TypeVar("T")
 
 
 class Line(BaseModel, frozen=True):
@@ -27,6 +28,10 @@ class Lines(BaseModel, frozen=True):
     def of(self, kind: str) -> tuple[Line, ...]:
         lines: tuple[Line, ...] = getattr(self, kind)
         return lines
+
+    def carried_over(self, base: "Lines", current: "Lines") -> "Lines":
+        merged = {kind: _carried_over(self.of(kind), base.of(kind), current.of(kind)) for kind in KINDS}
+        return Lines(**{kind: tuple({line.pattern: line for line in lines}.values()) for kind, lines in merged.items()})
 
 
 class Choices(BaseModel, frozen=True):
@@ -51,6 +56,15 @@ class Choices(BaseModel, frozen=True):
             "exceptions": {kind: [line.pattern for line in self.exceptions.of(kind)] for kind in KINDS},
         }
 
+    def carried_over(self, base: "Choices", current: "Choices") -> "Choices":
+        """Return this draft's changes to `base`, made to rules that have changed since."""
+        return Choices(
+            off=_carried_over(self.off, base.off, current.off),
+            main_branches=_carried_over(self.main_branches, base.main_branches, current.main_branches),
+            holds=self.holds.carried_over(base.holds, current.holds),
+            exceptions=self.exceptions.carried_over(base.exceptions, current.exceptions),
+        )
+
     def changes_since(self, before: "Choices") -> list[str]:
         """Return a short phrase for each difference from an earlier version."""
         changes = [f"Turned off {name}" for name in self.off if name not in before.off]
@@ -64,3 +78,8 @@ class Choices(BaseModel, frozen=True):
                 changes += [f"Added {what} for the {noun} {line}" for line in now if line not in was]
                 changes += [f"Removed {what} for the {noun} {line}" for line in was if line not in now]
         return changes
+
+
+def _carried_over(draft: tuple[T, ...], base: tuple[T, ...], current: tuple[T, ...]) -> tuple[T, ...]:
+    kept = [each for each in current if each in draft or each not in base]
+    return (*kept, *(each for each in draft if each not in base and each not in kept))

@@ -38,6 +38,12 @@ def in_force(app: str) -> InForce:
     return InForce(newest.version, newest.choices) if newest else InForce(0, Choices())
 
 
+def at_version(app: str, version: int) -> Choices:
+    """Return one version's rules. Version 0, or one that there is not, is the defaults."""
+    saved = HookRulesVersion.objects.filter(app=app, version=version).first()
+    return saved.choices if saved else Choices()
+
+
 def history(app: str, limit: int) -> list[Change]:
     """Return the newest versions, newest first, each with what it changed."""
     versions = HookRulesVersion.objects.filter(app=app).select_related("saved_by").order_by("-version")

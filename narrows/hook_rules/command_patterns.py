@@ -24,8 +24,9 @@ def split(pattern: str) -> tuple[str, ...]:
     return tuple(shlex.split(pattern))
 
 
-def programs(pattern: str) -> list[str]:
-    return [program_name(each) for each in split(pattern)[0].split("|")]
+@lru_cache(maxsize=4096)
+def programs(pattern: str) -> tuple[str, ...]:
+    return tuple(program_name(each) for each in split(pattern)[0].split("|"))
 
 
 def names_program(pattern: str, program: str) -> bool:

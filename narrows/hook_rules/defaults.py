@@ -70,14 +70,14 @@ _KUBERNETES = {
     "name": "kubernetes",
     "title": "kubectl and helm commands that change a cluster",
     "reason": "It may change a Kubernetes cluster.",
-    "verbs": ["kubectl|oc|helm|helmfile|flux|argocd|eksctl|kops"],
+    "verbs": ["kubectl|k|oc|helm|helmfile|flux|argocd|eksctl|kops"],
     "unless": [
-        "kubectl|oc get|describe|logs|top|explain|diff|wait|events|version|cluster-info|api-resources|api-versions",
-        "kubectl|oc kustomize|port-forward|completion|options|help|whoami|status",
-        "kubectl|oc config view|current-context|get-*",
-        "kubectl|oc auth can-i|whoami",
-        "kubectl|oc rollout status|history",
-        "kubectl|oc apply|create|delete|patch|replace|run|scale|expose|set --dry-run=client|--dry-run=server",
+        "kubectl|k|oc get|describe|logs|top|explain|diff|wait|events|version|cluster-info|api-resources|api-versions",
+        "kubectl|k|oc kustomize|port-forward|completion|options|help|whoami|status",
+        "kubectl|k|oc config view|current-context|get-*",
+        "kubectl|k|oc auth can-i|whoami",
+        "kubectl|k|oc rollout status|history",
+        "kubectl|k|oc apply|create|delete|patch|replace|run|scale|expose|set --dry-run=client|--dry-run=server",
         "helm|helmfile list|ls|status|get|history|hist|show|inspect|search|template|lint|diff|version|env|help",
         "helm repo|dependency|dep|package|pull|create|verify|completion",
         "helm plugin list",
@@ -88,7 +88,7 @@ _KUBERNETES = {
     ],
 }
 
-_TERRAFORM = "terraform|tofu|terragrunt"
+_TERRAFORM = "terraform|tf|tofu|terragrunt"
 _INFRASTRUCTURE = {
     "name": "infrastructure",
     "title": "terraform, pulumi and similar commands that change infrastructure",
@@ -102,6 +102,7 @@ _INFRASTRUCTURE = {
         f"{_TERRAFORM} init|plan|validate|fmt|show|output|graph|providers|version|get|console|modules|hclfmt|help",
         f"{_TERRAFORM} state list|show|pull",
         f"{_TERRAFORM} workspace list|show|select",
+        "terraform -v",
         "terragrunt run-all init|plan|validate|output",
         "pulumi preview|version|whoami|about|logs|help",
         "pulumi stack|config|plugin ls|get|output|history|export|select",
@@ -117,11 +118,14 @@ _CLOUD = {
     # Their verbs come at any depth, so `gcloud compute instances delete list` would otherwise pass for a list.
     "commands": [
         "gcloud|az|doctl delete|create|update|set|add|add-*|remove|remove-*|start|stop|restart|reset|resize|rm|ssh",
+        "gcloud|az|doctl patch|deallocate|destroy|purge|restore|import|enable|disable|scale|upgrade|execute|invoke",
         "gcloud run|functions|app deploy",
     ],
     "verbs": [
         "aws|gcloud|gsutil|bq|az|doctl|heroku|fly|flyctl|vercel|s3cmd",
         "netlify|firebase|wrangler|railway|supabase deploy|publish|delete|up|down|rollback|*:delete|*:set|*:disable",
+        "make|just|task|pnpm|yarn deploy|deploy[-:_]*",
+        "npm|pnpm|yarn|bun run deploy|deploy[-:_]*",
         "wrangler * deploy|delete|put|execute",
         "supabase db|functions push|deploy",
         "rclone sync|delete|deletefile|purge|move|moveto|copy|copyto",
@@ -168,21 +172,22 @@ _PUBLISH = {
     "is_destructive": True,
     "commands": [
         "mvn|mvnw deploy|*:deploy|release:perform",
-        "gradle|gradlew publish|*:publish|publishAll*|publishPlugins",
+        "gradle|gradlew publish|*:publish|publishAll*|publishPlugins|publishTo[!M]*|publishToMavenCentral",
     ],
     "verbs": [
         "npm pu|pub|publ|publi|publis",
         "npm|pnpm|yarn|bun publish|unpublish|deprecate",
         "npm|pnpm dist-tag|dist-tags|owner|access add|set|rm|remove|grant|revoke",
-        "npm|pnpm|yarn|bun run|npm publish",
-        "yarn workspace * publish",
-        "yarn workspace * npm publish",
+        "npm|pnpm|yarn|bun run|npm publish|release",
+        "make|just|task publish",
         "lerna|changeset|vsce|ovsx|jsr|deno|uv|poetry|pdm|hatch|flit|rye|maturin publish",
-        "semantic-release|release-it",
+        "semantic-release|release-it|np",
         "twine|setup.py|maturin upload",
         "setup.py * upload",
         "setup.py * * upload",
-        "cargo publish|yank",
+        "cargo publish|yank|release",
+        "cargo workspaces publish",
+        "skopeo copy|sync|delete",
         "gem push|yank",
         "rake|goreleaser release",
         "nuget push|delete",
@@ -208,7 +213,7 @@ _DELETE_OUTSIDE = {
     "reason": "It deletes files outside the project.",
     "is_destructive": True,
     "check": "deletes_outside",
-    "verbs": ["mkfs|mkfs.*|wipefs|blkdiscard"],
+    "verbs": ["mkfs|mkfs.*|wipefs|blkdiscard", "docker|podman volume|system rm|prune", "crontab -r"],
 }
 
 _WRITE_OUTSIDE = {

@@ -8,6 +8,7 @@ from narrows.hook_rules import command_patterns, pushes, rulebook
 from narrows.hook_rules.places import Places
 from narrows.hook_rules.rulebook import Rule, Rulebook
 from narrows.shell import files, reader
+from narrows.shell.budget import EXHAUSTED, Budget, Exhausted
 from narrows.shell.files import Change
 from narrows.shell.machine import Machine, ThisMachine
 from narrows.shell.state import Command, State
@@ -51,6 +52,7 @@ class _Judge:
     def __init__(self, book: Rulebook, action: Action, machine: Machine) -> None:
         self.book, self.action, self.machine = book, action, machine
         self.places = Places(str(action.project), str(action.home), machine)
+        self.budget = Budget()
         self._naming: dict[str, list[Rule]] = {}
 
     def mcp(self) -> Iterator[Hold]:
@@ -72,20 +74,30 @@ class _Judge:
         inherited = {name: environment[name] for name in _INHERITED if environment.get(name)}
         start = State(str(self.action.cwd), {}).export({"TMPDIR": "/tmp", **inherited, "HOME": str(self.action.home)})
         project = str(self.action.project)
-        commands = reader.read(self.action.command, start, project, self.machine, lambda name: bool(self._rules(name)))
-        for command in commands:
-            changes = list(dict.fromkeys(files.changes(command)))
-            redirections = [Change("writes", path) for path in command.writes]
-            is_excepted = self._is_excepted(command)
-            for rule in self.book.holds:
-                if is_excepted and rule.allows_exceptions:
-                    # An exception names a command's words, which do not include its redirections.
-                    reason = self._file_reason(rule, command, redirections)
-                else:
-                    reason = self._command_reason(rule, command) or self._file_reason(rule, command, changes)
-                if reason:
-                    program = command.program if is_literal(command.program) else ""
-                    yield Hold(rule.name, reason, command.text, program, rule.is_destructive)
+        script = self.action.command
+        commands = reader.read(script, start, project, self.machine, lambda name: bool(self._rules(name)), self.budget)
+        self.budget = Budget()
+        try:
+            for command in commands:
+                yield from self._holds_of(command)
+        except Exhausted:
+            yield from self._holds_of(Command((), script, start, unreadable=EXHAUSTED))
+
+    def _holds_of(self, command: Command) -> Iterator[Hold]:
+        if command.words:
+            self.budget.spend()
+        changes = list(dict.fromkeys(files.changes(command)))
+        redirections = [Change("writes", path) for path in command.writes]
+        is_excepted = self._is_excepted(command)
+        for rule in self.book.holds:
+            if is_excepted and rule.allows_exceptions:
+                # An exception names a command's words, which do not include its redirections.
+                reason = self._file_reason(rule, command, redirections)
+            else:
+                reason = self._command_reason(rule, command) or self._file_reason(rule, command, changes)
+            if reason:
+                program = command.program if is_literal(command.program) else ""
+                yield Hold(rule.name, reason, command.text, program, rule.is_destructive)
 
     def _rules(self, program: str) -> list[Rule]:
         """Return the rules that name the program."""
@@ -131,7 +143,8 @@ class _Judge:
 
     def _file_reason(self, rule: Rule, command: Command, changes: list[Change]) -> str:
         state = command.state
-        for change in changes:
+        for change in changes if rule.paths or rule.check else []:
+            self.budget.spend()
             if self._protects(rule, change, state.cwd):
                 return rule.reason
             is_deletion = change.how == "deletes"
@@ -162,7 +175,7 @@ class _Judge:
         if rule.allows_exceptions and self._is_excepted_path(real):
             return False
         is_tree = change.how in ("deletes", "replaces")
-        paths = {written, real}
+        paths = {written, real} - {UNKNOWN}
         return any(self.places.may_match(pattern, path, is_tree=is_tree) for pattern in rule.paths for path in paths)
 
     def _is_excepted_path(self, path: str) -> bool:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from narrows.shell.machine import Machine
-from narrows.shell.words import UNKNOWN, absolute, could_be, fits, is_glob
+from narrows.shell.words import UNKNOWN, absolute, could_be, fits, is_glob, is_literal
 
 ANY_FOLDERS = "**"
+_MOST_FOLDERS = 200
 _TEMPORARY = ("/tmp", "/var/tmp", "/private/tmp", "/private/var/tmp", "/dev/shm")
 _STREAMS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/zero")
 
@@ -18,8 +19,8 @@ class Places:
     def resolve(self, path: str, cwd: str, *, follows_link: bool = True) -> str:
         """Return where a path leads. To delete a link removes the link, and not what it points to."""
         whole = path if path.startswith(("/", UNKNOWN)) else f"{cwd}/{path}"
-        if UNKNOWN in whole:
-            return whole
+        if UNKNOWN in whole or whole.count("/") > _MOST_FOLDERS:
+            return UNKNOWN
         folder, _, name = whole.rpartition("/")
         if follows_link or name in ("", ".", ".."):
             return absolute(self.machine.real_path(whole), "/")
@@ -57,6 +58,13 @@ class Places:
 
     def may_match(self, pattern: str, path: str, *, is_tree: bool) -> bool:
         """Return whether the path may match the pattern or, if all under it changes, hold something that does."""
+        if is_literal(path):
+            path = path.lower()
+            # Most paths are far from every pattern, which their first characters show.
+            starts = [each.lower().partition("*")[0] for each in self._anchor(pattern)]
+            is_near = any(not is_literal(each) or path.startswith(each) or each.startswith(path) for each in starts)
+            if not is_near and not (pattern.startswith("**/") and _may_end_alike(path, pattern)):
+                return False
         parts = _parts(path.replace(UNKNOWN, "*"))
         if ANY_FOLDERS in parts and is_glob(parts[-1]):
             # A search reaches only what is there.
@@ -91,6 +99,10 @@ def _is_under(path: str, folder: str) -> bool:
     return path.startswith(folder.rstrip("/") + "/")
 
 
+def _may_end_alike(path: str, pattern: str) -> bool:
+    return fits(path.rpartition("/")[2], pattern.lower().rpartition("/")[2])
+
+
 def _parts(path: str) -> list[str]:
     """Return the names in a path. Case is dropped, as macOS ignores it."""
     return [part for part in path.lower().split("/") if part]
@@ -98,6 +110,7 @@ def _parts(path: str) -> list[str]:
 
 def _overlap(path: Sequence[str], pattern: Sequence[str], is_tree: bool) -> bool:
     """Return whether some file matches both, or with `is_tree` whether the path may be a folder above a match."""
+    first_search = path.index(ANY_FOLDERS) if ANY_FOLDERS in path else len(path)
     waiting, seen = [(0, 0)], set()
     while waiting:
         here, there = place = waiting.pop()
@@ -112,7 +125,7 @@ def _overlap(path: Sequence[str], pattern: Sequence[str], is_tree: bool) -> bool
             waiting += [(here, there + 1)] if glob else []
         elif name and glob:
             # The shell's `*` skips hidden files, and a search does not.
-            skips = glob.startswith(".") and not name.startswith(".") and ANY_FOLDERS not in path[:here]
+            skips = glob.startswith(".") and not name.startswith(".") and here <= first_search
             if not skips and could_be(name, glob):
                 waiting.append((here + 1, there + 1))
     return False

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from narrows.shell import git, options
 from narrows.shell.machine import Machine, Repository
 from narrows.shell.state import Command
-from narrows.shell.words import UNKNOWN, could_be
+from narrows.shell.words import UNKNOWN, could_be, names
 
 _VALUED = "-o --push-option --repo --receive-pack --exec"
 # git accepts any clear abbreviation, such as `--forc`, so an option that is not listed counts as forcing.
-_GENTLE = frozenset(
+_GENTLE = names(
     "-u --set-upstream -v --verbose -q --quiet --progress --no-progress --porcelain --tags --follow-tags --atomic "
     "--no-follow-tags --verify --no-verify --signed --no-signed --thin --no-thin -4 -6 --recurse-submodules --all "
-    f"--branches -n --dry-run --no-dry-run --no-force --no-force-with-lease --force-if-includes {_VALUED}".split()
+    f"--branches -n --dry-run --no-dry-run --no-force --no-force-with-lease --force-if-includes {_VALUED}"
 )
 
 

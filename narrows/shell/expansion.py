@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from narrows.shell.budget import Budget
 from narrows.shell.state import State
 from narrows.shell.tokens import Part, Token, Word, plain_text
 from narrows.shell.words import MOST_CHARACTERS, SOME_NAME, UNKNOWN, Unreadable, fits
@@ -17,8 +18,9 @@ _BRACES = r"\{([^{},]*,[^{}]*|-?\d{1,9}\.\.-?\d{1,9}(?:\.\.-?\d+)?|[A-Za-z]\.\.[
 class Expander:
     """Expands words in one state. `run` reads a substitution's script, and returns what that would print."""
 
-    def __init__(self, state: State, run: Callable[[tuple[Token, ...]], str]) -> None:
+    def __init__(self, state: State, run: Callable[[tuple[Token, ...]], str], budget: Budget) -> None:
         self.state = state
+        self.budget = budget
         self.run = run
 
     def fields(self, word: Word) -> list[str]:
@@ -30,10 +32,11 @@ class Expander:
                 for number, piece in enumerate(self._pieces(part)):
                     is_open = is_open and number == 0
                     if is_open:
-                        fields[-1] += piece
+                        fields[-1] += piece if len(fields[-1]) <= MOST_CHARACTERS else UNKNOWN
                     elif piece or part.is_quoted:
                         fields.append(piece)
                         is_open = True
+                        self.budget.spend(1)
         return fields
 
     def text(self, word: Word) -> str:
@@ -68,6 +71,7 @@ class Expander:
     def _values(self, part: Part) -> list[str]:
         if part.kind == "text":
             return [part.text]
+        self.budget.spend()
         if part.kind == "output":
             return [self.run(part.script).rstrip("\n")]
         if part.kind == "process":

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from narrows.shell import git, interpreters, options, programs
-from narrows.shell.state import Command, State
+from narrows.shell.state import Command
 from narrows.shell.words import SOME_NAME, UNKNOWN, absolute
 
 How = Literal["deletes", "replaces", "writes", "names"]
@@ -32,6 +32,17 @@ class Change(NamedTuple):
 
 
 def changes(command: Command) -> list[Change]:
+    """Return what the command may change. A path through a link that the same call made may lead anywhere."""
+    links = [path for kind, path in command.state.effects if kind == "link"]
+    found = _changes(command)
+    for how, path in list(found) if links else []:
+        whole = absolute(path, command.state.cwd) + ("/" if how != "deletes" or path.endswith("/") else "")
+        if any(whole.startswith(f"{link}/") for link in links):
+            found.append(Change(how, UNKNOWN))
+    return found
+
+
+def _changes(command: Command) -> list[Change]:
     found = [Change("writes", path) for path in command.writes]
     program = command.program
     if program in programs.READ_ONLY:
@@ -47,36 +58,28 @@ def changes(command: Command) -> list[Change]:
             "--reference"
         )
         how: How = "replaces" if parsed.has("-R --recursive") else "writes"
-        return found + [Change(how, path) for path in parsed.operands[has_mode:]]
+        return found + [Change("replaces" if _is_hidden(path) else how, path) for path in parsed.operands[has_mode:]]
     if program == "git":
         return found + _by_git(command)
-    found += [Change("writes", path) for path in _written(command)]
-    if program in ("sed", "sort"):
+    found += [Change("writes", path) for path in written(command)]
+    if program == "tar" and "--remove-files" in command.arguments:
+        found += [Change("deletes", path) for path in options.parse(command.arguments, "-f").operands]
+    if program == "sed":
+        written_by_script = re.findall(r"[wW] +(\S+)$", "\n".join(command.arguments), re.MULTILINE)
+        return found + [Change("names", path) for path in written_by_script]
+    if program in ("sort", "json"):
         return found
     code = interpreters.inline_code(command) if not command.unreadable else ""
-    named = [word.rpartition("=")[2] for word in command.arguments if program not in ("awk", "gawk", "mawk")]
-    named += re.findall(r"[\w~.-]*/[\w./-]+", code[:20_000]) if code else []
+    # An interpreter hands its arguments to a script, which is listed as a command of its own.
+    hands_over = program in ("awk", "gawk", "mawk") or (interpreters.language(program) and not code)
+    named = [word.rpartition("=")[2] for word in command.arguments if not hands_over]
+    named += [word for word in re.findall(r"[\w~./-]+", code) if "/" in word] if code else []
     home = command.state.value("HOME")
     return found + [Change("names", home + path[1:] if path.startswith("~/") else path) for path in named if path]
 
 
-def after(command: Command, state: State, printed: str) -> State:
-    """Return the state with a note of what the command wrote, in case a later command runs or enters it."""
-    cwd = command.state.cwd
-    if command.program == "mkdir":
-        for path in options.parse(command.arguments, "-m").operands:
-            state = state.note("folder", absolute(path, cwd), "")
-    written = [*command.writes, *_written(command)]
-    if command.program in ("curl", "wget"):
-        written += [word.rpartition("/")[2] for word in command.arguments if "://" in word]
-    for path in written:
-        whole = absolute(path, cwd)
-        if not whole.startswith("/dev/") and command.program not in ("touch", "sed", "perl"):
-            state = state.note("file", whole, printed)
-    return state
-
-
-def _written(command: Command) -> list[str]:
+def written(command: Command) -> list[str]:
+    """Return the files that the program's arguments tell it to write."""
     program, arguments = command.program, command.arguments
     if program in _WRITERS:
         return options.parse(arguments, _WRITERS[program]).operands
@@ -84,6 +87,15 @@ def _written(command: Command) -> list[str]:
         names = _OUTPUT_OPTIONS[program]
         valued = f"{names} -H -d -X -u -A -w" if program == "curl" else names
         return [path for path in options.parse(arguments, valued).values(names) if path != "-"]
+    if program in ("gzip", "bzip2", "xz", "json"):
+        parsed = options.parse(arguments, "--indent")
+        # `python -m json.tool` writes its second operand.
+        return [] if parsed.has("-c --stdout -l -t") else parsed.operands[program == "json" :]
+    if program in ("aws", "gsutil") and {"cp", "sync", "rsync"} & {*arguments}:
+        target = options.parse(arguments, "--profile --region --exclude --include --endpoint-url").operands[-1:]
+        return [path for path in target if "://" not in path and path != "-"]
+    if program in ("awk", "gawk") and "inplace" in arguments:
+        return options.parse(arguments, "-i -F -v").operands[1:]
     if program == "dd":
         return [word.removeprefix("of=") for word in arguments if word.startswith("of=")]
     if program in ("sed", "perl", "ruby", "yq") and any(re.match(r"-[a-zA-Z0]*i|--in", word) for word in arguments):
@@ -132,4 +144,13 @@ def _by_git(command: Command) -> list[Change]:
     paths = [absolute(path, invocation.folder) for path in parsed.operands]
     if invocation.verb == "clean":
         return [Change("deletes", f"{path}/**/{SOME_NAME}") for path in paths or [invocation.folder]]
-    return [Change("deletes" if invocation.verb == "rm" else "names", path) for path in paths]
+    if invocation.verb == "rm" or (parsed.operands[:1] == ["remove"] and parsed.has("-f --force")):
+        return [Change("deletes", path) for path in paths]
+    restores = invocation.verb in ("checkout", "restore", "mv", "stash")
+    return [Change("replaces" if restores and _is_hidden(path) else "names", path) for path in paths]
+
+
+def _is_hidden(path: str) -> bool:
+    """Return whether the path may be a folder of settings, such as `.claude`."""
+    name = path.rstrip("/").rpartition("/")[2]
+    return name.startswith(".") and name not in (".", "..")

@@ -6,17 +6,16 @@ from narrows.shell import options
 from narrows.shell.launch import Launch, shell
 from narrows.shell.machine import Machine, Repository
 from narrows.shell.state import Command, State
-from narrows.shell.words import UNKNOWN, Unreadable, absolute, is_literal
+from narrows.shell.words import UNKNOWN, Unreadable, absolute, is_literal, names
 
-CURRENT_BRANCH = "HEAD"
-READING_VERBS = frozenset(
+READING_VERBS = names(
     "add blame cat-file check-ignore commit describe diff grep log ls-files ls-remote ls-tree rev-list rev-parse "
-    "shortlog show status".split()
+    "shortlog show status"
 )
 # An alias cannot replace a built-in verb, so these need no look at git's settings.
-_BUILT_IN = READING_VERBS | frozenset(
+_BUILT_IN = READING_VERBS | names(
     "am apply bisect branch checkout cherry-pick clean clone config fetch init merge merge-base mv pull push rebase "
-    "reflog remote reset restore revert rm stash submodule switch tag worktree".split()
+    "reflog remote reset restore revert rm stash submodule switch tag worktree"
 )
 _VALUED = "-C -c --git-dir --work-tree --namespace --config-env --attr-source"
 _RUN_AS_COMMANDS = (
@@ -122,7 +121,7 @@ def _after_checkout(git: Invocation, state: State, machine: Machine) -> State:
         return state
     name = parsed.operands[0]
     may_be_file = git.verb == "checkout" and (not is_literal(name) or machine.exists(absolute(name, git.folder)))
-    is_in_doubt = may_be_file or name in ("-", CURRENT_BRANCH) or "@" in name or parsed.has("-t --track")
+    is_in_doubt = may_be_file or name in ("-", "HEAD") or "@" in name or parsed.has("-t --track")
     return state.note("branch", git.folder, UNKNOWN if is_in_doubt else name)
 
 

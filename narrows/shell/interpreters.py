@@ -25,6 +25,7 @@ _ACTS = (
     r"passthru|shell_exec|proc_open|__import__|execSync|execFile\w*|spawn\w*|os\.(system|remove|exec\w+)|fs\.rm)\b"
     r"|(?<![\w.])(system|exec|eval)\s*[(\"'$]|from os import"
 )
+_SED_RUNS = r"^[\d$,]*e(\s|$)|^s/[^/]*/[^/]*/[gi]*e[gi]*$"
 _AWK_ACTS = r'\bsystem\s*\(|\|\s*getline|\bprintf?\b[^;}]{0,200}[^|"]\|&?\s*"[\w/]'
 
 
@@ -32,6 +33,17 @@ def language(program: str) -> str:
     """Return the language that a program such as `python3.12` runs, or nothing."""
     name = program.rstrip("0123456789.").replace("nodejs", "node").replace("pypy", "python")
     return name if name in _LANGUAGES else ""
+
+
+def runs_given_text(command: Command) -> bool:
+    """Return whether a program that usually runs nothing, or only a file, is given commands in its own language."""
+    if command.program == "make":
+        parsed = options.parse(command.arguments, "-f --file --makefile -C --eval -E")
+        makefiles = parsed.values("-f --file --makefile")
+        return parsed.has("--eval -E") or any(path == "-" or path.startswith("/dev/") for path in makefiles)
+    if command.program == "sed":
+        return any(re.search(_SED_RUNS, word) for word in command.arguments if "e" in word and len(word) < 2000)
+    return command.program == "crontab" and command.arguments not in (("-l",), ("-r",))
 
 
 def shell_launches(command: Command) -> list[Launch]:

@@ -1,14 +1,15 @@
 """Says what a few common commands print, so that a substitution or a pipe from one of them can be read."""
 
 from narrows.shell import escapes, finding, git, options
+from narrows.shell.machine import Machine
 from narrows.shell.state import Command
-from narrows.shell.words import SOME_NAME, UNKNOWN, is_literal
+from narrows.shell.words import SOME_NAME, UNKNOWN, is_glob, is_literal
 
 _NAMING = frozenset({"date", "whoami", "hostname", "uname", "nproc", "seq", "uuidgen"})
 _BRANCH_QUERIES = (["branch", "--show-current"], ["rev-parse", "--abbrev-ref", "HEAD"])
 
 
-def printed(command: Command, project: str) -> str:
+def printed(command: Command, project: str, machine: Machine) -> str:
     """Return the command's output, or UNKNOWN. A list of files is given as globs that cover it."""
     program, arguments, state = command.program, command.arguments, command.state
     parsed = options.parse(arguments)
@@ -30,21 +31,26 @@ def printed(command: Command, project: str) -> str:
     if program in ("grep", "rg") and parsed.has("-l --files-with-matches --files"):
         roots = parsed.operands if parsed.has("--files -e -f") else parsed.operands[1:]
         return "\n".join(f"{root}/**/{SOME_NAME}" for root in roots or ["."])
+    if program == "ls" and {name for name, _ in parsed.options} <= {"-1", "-d", "-t", "-r"}:
+        return "\n".join([*parsed.operands, f"./{SOME_NAME}"])
     if program in ("sort", "uniq", "head", "tail", "grep") and is_file_list(command.input):
+        parsed = options.parse(arguments, "-n" if program in ("head", "tail") else "")
         is_filter = len(parsed.operands) <= (program == "grep") and not parsed.has("-o -r -R -e -f")
         return command.input or "" if is_filter else UNKNOWN
     if program == "git":
-        return _from_git(list(arguments), command, project)
+        return _from_git(list(arguments), command, project, machine)
     return UNKNOWN
 
 
 def is_file_list(text: str | None) -> bool:
-    return text is not None and "/**/" in text and all("/**/" in line for line in text.splitlines())
+    """Return whether the text is globs that stand for the files which a command listed."""
+    lines = (text or "").splitlines()
+    return bool(lines) and all(is_glob(line) and UNKNOWN not in line and " " not in line for line in lines)
 
 
-def _from_git(arguments: list[str], command: Command, project: str) -> str:
+def _from_git(arguments: list[str], command: Command, project: str, machine: Machine) -> str:
     if arguments in _BRANCH_QUERIES:
-        return git.CURRENT_BRANCH
+        return git.repository(git.read(command), command.state, machine).branch
     if arguments == ["rev-parse", "--show-toplevel"] and command.state.cwd == project:
         return project
     if arguments[:1] == ["ls-files"] or (

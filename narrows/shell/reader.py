@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from narrows.shell import builtins, files, git, interpreters, options, output, scanner, syntax, wrappers
+from narrows.shell import builtins, effects, git, interpreters, options, output, scanner, syntax, wrappers
+from narrows.shell.budget import EXHAUSTED, Budget, Exhausted
 from narrows.shell.expansion import Expander
 from narrows.shell.launch import Launch
 from narrows.shell.machine import Machine
@@ -12,8 +13,6 @@ from narrows.shell.syntax import Node
 from narrows.shell.tokens import Token, plain_text
 from narrows.shell.words import UNKNOWN, Unreadable, absolute, is_literal
 
-MOST_STEPS = 5000
-MOST_DEPTH = 16
 _ROUNDS_BEFORE_MERGING = 3
 _PUNCTUATION = frozenset({";", "&", "{", "}", "(", ")", "do", "done", "then", "else", "fi", ";;", ";&", ";;&"})
 
@@ -36,30 +35,28 @@ class Context(NamedTuple):
     depth: int = 0
 
 
-class _TooMuch(Exception):
-    pass
-
-
-def read(script: str, start: State, project: str, machine: Machine, is_watched: Callable[[str], bool]) -> list[Command]:
+def read(
+    script: str, start: State, project: str, machine: Machine, is_watched: Callable[[str], bool], budget: Budget
+) -> list[Command]:
     """Return every simple command that the script may run. What cannot be read is a command marked `unreadable`.
 
     `is_watched` says whether a program is worth looking for among the arguments of a program that is not known.
     """
-    reader = _Reader(project, machine, is_watched)
+    reader = _Reader(project, machine, is_watched, budget)
     try:
         reader.whole(script, start)
     except Unreadable as error:
         reader.commands.append(Command((), script, start, unreadable=str(error)))
-    except (_TooMuch, RecursionError):
-        reader.commands.append(Command((), script, start, unreadable="It has too many steps or layers to follow."))
+    except (Exhausted, RecursionError):
+        reader.commands.insert(0, Command((), script, start, unreadable=EXHAUSTED))
     return reader.commands
 
 
 class _Reader:
-    def __init__(self, project: str, machine: Machine, is_watched: Callable[[str], bool]) -> None:
+    def __init__(self, project: str, machine: Machine, is_watched: Callable[[str], bool], budget: Budget) -> None:
         self.project, self.machine, self.is_watched = project, machine, is_watched
         self.commands: list[Command] = []
-        self.steps = 0
+        self.budget = budget
         self.jumps: list[State] = []
         """The states at each `break`, `continue` or `return` whose loop or function has not ended."""
         self.uncalled: list[tuple[Node, State]] = []
@@ -75,6 +72,7 @@ class _Reader:
         return self._node(syntax.parse(scanner.scan(script)), [state], context)
 
     def _node(self, node: Node, states: list[State], context: Context) -> Outcome:
+        self.budget.spend(1, context.depth)
         if node.kind == "command":
             return _either([self._simple(node.last, state, context) for state in states])
         if node.kind not in _STRUCTURES:
@@ -84,7 +82,7 @@ class _Reader:
             self.commands += redirected
             inputs = {command.input for command in redirected}
             context = context._replace(input=inputs.pop() if len(inputs) == 1 else UNKNOWN)
-            states = [files.after(command, command.state, UNKNOWN) for command in redirected]
+            states = [effects.of_redirections(command, command.state, UNKNOWN) for command in redirected]
         return _STRUCTURES[node.kind](self, node.children, states, context)
 
     def _sequence(self, nodes: Sequence[Node], states: list[State], context: Context) -> Outcome:
@@ -197,9 +195,9 @@ class _Reader:
 
     def _expander(self, state: State, context: Context) -> Expander:
         def run(tokens: tuple[Token, ...]) -> str:
-            return self._node(syntax.parse(tokens), [state], context).printed
+            return self._node(syntax.parse(tokens), [state], context._replace(input=UNKNOWN)).printed
 
-        return Expander(state, run)
+        return Expander(state, run, self.budget)
 
     def _fields(self, token: Token, state: State, context: Context) -> list[str]:
         expander = self._expander(state, context)
@@ -240,19 +238,11 @@ class _Reader:
         except Unreadable as error:
             self.commands.append(Command((), token.text, state, started_by=context.started_by, unreadable=str(error)))
             return Outcome([state], [state])
-        if not command.writes and command.program not in ("mkdir", "tee", "curl", "wget"):
+        if not command.writes:
             return outcome
-        succeeded = [self._after_writing(token, command, each, outcome.printed) for each in outcome.succeeded]
-        failed = [self._after_writing(token, command, each, outcome.printed) for each in outcome.failed]
-        return Outcome(succeeded, failed, outcome.printed if not command.writes else UNKNOWN)
-
-    def _after_writing(self, token: Token, command: Command, state: State, printed: str) -> State:
-        after = files.after(command, state, printed)
-        if any(redirect.operator.endswith(">>") for redirect in token.redirects) or "-a" in command.arguments:
-            for path in [key for key in after.effects if key[0] == "file" and key in state.effects]:
-                if after.effects[path] != state.effects[path]:
-                    after = after.note(*path, state.effects[path] + printed)
-        return after
+        succeeded = [effects.of_redirections(command, each, outcome.printed) for each in outcome.succeeded]
+        failed = [effects.of_redirections(command, each, outcome.printed) for each in outcome.failed]
+        return Outcome(succeeded, failed)
 
     def _arguments(self, token: Token, skipped: int, state: State, context: Context) -> list[str]:
         expander = self._expander(state, context)
@@ -271,9 +261,7 @@ class _Reader:
 
     def _run(self, command: Command, state: State, context: Context, *, finds_functions: bool = True) -> Outcome:
         """List the command and whatever it starts. `state` is the shell's, without the command's own variables."""
-        self.steps += 1
-        if self.steps > MOST_STEPS or context.depth > MOST_DEPTH:
-            raise _TooMuch
+        self.budget.spend(1, context.depth)
         place = len(self.commands)
         self.commands.append(command)
         if not command.words:
@@ -326,10 +314,11 @@ class _Reader:
         return None
 
     def _program(self, command: Command, state: State, inner: Context) -> Outcome:
+        printed = output.printed(command, self.project, self.machine)
+        state = effects.of_program(command, state, printed)
         succeeded, failed = builtins.outcomes(command, state, self.machine)
         if command.program == "git":
             succeeded = git.after(command, succeeded, self.machine)
-        printed = output.printed(command, self.project)
         is_builtin = command.words[0] in ("command", "eval", "trap", "alias", *builtins.DECLARATIONS)
         launches = [] if is_builtin else wrappers.launches(command, self.machine, self.is_watched)
         for launch in wrappers.from_variables(command):
@@ -343,6 +332,7 @@ class _Reader:
         inner = inner if launch.keeps_input else inner._replace(input=UNKNOWN)
         if launch.script is not None:
             return self._script(launch.script, launch.state, inner)
+        self.budget.spend(len(launch.words))
         started = Command(tuple(launch.words), command.text, launch.state, inner.input, (), inner.started_by)
         return self._run(started, launch.state, inner, finds_functions=False)
 

@@ -20,6 +20,7 @@ _BLANKS = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
 _OPERATOR = re.compile(r";;&|;;|;&|&&|\|\||\|&|[;&|()\n]")
 _REDIRECT = re.compile(r"(\d*)(<<<|<<-|<<|<>|<&|>>|>&|>\||&>>|&>|<(?!\()|>(?!\())")
 _ORDINARY = re.compile(r"[^ \t\n;&|()<>\\'\"$`}]+")
+_QUOTED_TEXT = re.compile(r'[^\\"$`]+')
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*|[0-9@*#?$!-]")
 _PARAMETER = re.compile(r"([#!]?(?:[A-Za-z0-9_]+|[@*#?$!-])(?:\[[@*]\])?)(:?[-=+?]|##?|%%?|)")
 
@@ -190,6 +191,8 @@ class _Scanner:
             if self._next() == "\\" and following and following in "$`\\\n" + closer:
                 self.place += 2
                 parts.append(Part("text", following.strip("\n"), True))
+            elif text := self._match(_QUOTED_TEXT):
+                parts.append(Part("text", text[0], True))
             else:
                 parts.append(self._text_or_expansion(is_quoted=True))
         return parts or [Part("text", "", True)]

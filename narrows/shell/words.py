@@ -8,10 +8,15 @@ UNKNOWN = "\0"
 SOME_NAME = "[!.]*"
 """Stands for text such as a date or a process id, which cannot lead to another folder."""
 MOST_CHARACTERS = 200_000
+_LONGEST_GLOB = 500
 
 
 class Unreadable(Exception):
     """Raised when there is no telling what a command would run. Its message is a sentence that says why."""
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
 
 
 def is_glob(word: str) -> bool:
@@ -31,6 +36,8 @@ def could_be(word: str, glob: str) -> bool:
     """Return whether the word may turn out to match the glob when the command runs."""
     if is_literal(word):
         return fits(word, glob)
+    if len(word) > _LONGEST_GLOB:
+        return True
     word = word.replace(UNKNOWN, "*")
     if not is_glob(glob):
         return fits(glob, word)

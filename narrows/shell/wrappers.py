@@ -7,7 +7,7 @@ from narrows.shell import containers, finding, git, interpreters, options, progr
 from narrows.shell.launch import Launch, shell
 from narrows.shell.machine import Machine
 from narrows.shell.state import Command
-from narrows.shell.words import UNKNOWN, Unreadable, program_name
+from narrows.shell.words import UNKNOWN, Unreadable, names, program_name
 
 
 class Wrapper(NamedTuple):
@@ -58,10 +58,10 @@ _WRAPPERS = {
 }
 _FIRST_WORDS = frozenset(name.split()[0] for name in _WRAPPERS)
 _XARGS_VALUED = "-I -J -n --max-args -P --max-procs -L -s -d --delimiter -E -a --arg-file"
-_COMMAND_VARIABLES = frozenset(
-    "EDITOR VISUAL PAGER GIT_EDITOR GIT_PAGER GIT_SEQUENCE_EDITOR GIT_SSH_COMMAND GIT_EXTERNAL_DIFF".split()
+_COMMAND_VARIABLES = names(
+    "EDITOR VISUAL PAGER GIT_EDITOR GIT_PAGER GIT_SEQUENCE_EDITOR GIT_SSH_COMMAND GIT_EXTERNAL_DIFF"
 )
-_RUNS_LATER = frozenset({"at", "batch", "pwsh", "powershell", "cmd"})
+_OTHER_RUNNERS = frozenset({"at", "batch", "pwsh", "powershell", "cmd"})
 
 
 def launches(command: Command, machine: Machine, is_watched: Callable[[str], bool]) -> list[Launch]:
@@ -77,26 +77,29 @@ def launches(command: Command, machine: Machine, is_watched: Callable[[str], boo
         return interpreters.language_launches(command)
     if program == "git":
         return git.launches(command, machine)
-    if program.startswith("git-"):
-        return [Launch(command.state, ["git", program.removeprefix("git-"), *command.arguments])]
+    if program.startswith("git-") or program == "hub":
+        verb = [] if program == "hub" else [program.removeprefix("git-")]
+        return [Launch(command.state, ["git", *verb, *command.arguments])]
     if program in containers.DOCKERS:
         return containers.docker_launches(command)
     if program in _READERS:
         return _READERS[program](command)
-    if program in _RUNS_LATER:
+    if program in _OTHER_RUNNERS or interpreters.runs_given_text(command):
         raise Unreadable(f"Narrows cannot read what {program} is given to run.")
     if program in _FIRST_WORDS and (wrapped := _wrapped(command)) is not None:
         return wrapped
-    if program in programs.START_NOTHING or is_watched(program):
+    if program in ("npm", "pnpm", "yarn", "bun"):
+        return _package_binaries(command, is_watched)
+    if program in programs.START_NOTHING:
         return []
     return _guesses(command, is_watched)
 
 
 def from_variables(command: Command) -> list[Launch]:
     """Return the commands that the script has put in variables such as `EDITOR`, which the command may start."""
-    names = command.state.exported & _COMMAND_VARIABLES
-    without = command.state._replace(exported=command.state.exported - names)
-    return [shell(without, command.state.value(name)) for name in sorted(names)]
+    given = command.state.exported & _COMMAND_VARIABLES
+    without = command.state._replace(exported=command.state.exported - given)
+    return [shell(without, command.state.value(name)) for name in sorted(given)]
 
 
 def _wrapped(command: Command) -> list[Launch] | None:
@@ -130,6 +133,15 @@ def _wrapped(command: Command) -> list[Launch] | None:
     if words and wrapper in (_NPX, _UV):
         words = [programs.of_package(words[0]), *words[1:]]
     return [Launch(state, words)]
+
+
+def _package_binaries(command: Command, is_watched: Callable[[str], bool]) -> list[Launch]:
+    """Return the installed program that a command such as `pnpm changeset publish` starts."""
+    words = options.parse(command.arguments, f"{_NPX.valued} -F -C --dir --cwd", stops=True).operands
+    if words[:1] in (["workspace"], ["workspaces"]) and words[2:]:
+        return [Launch(command.state, [command.program, *words[2:]])]
+    words = words[1:] if words[:1] == ["run"] else words
+    return [Launch(command.state, words)] if words and is_watched(program_name(words[0])) else []
 
 
 def _xargs_launches(command: Command) -> list[Launch]:

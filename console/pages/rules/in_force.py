@@ -6,6 +6,7 @@ from decimal import Decimal
 from django.conf import settings
 from django.http import HttpResponse
 
+from narrows_server.approvals.hook_rules.queries import is_app
 from narrows_server.approvals.rule_versions import rule_lint, versions
 from narrows_server.approvals.rule_versions.versions import StandingRuleUsage, UseState
 from narrows_server.approvals.rules import invariants, sentences
@@ -40,6 +41,7 @@ def job_rules(visit: Visit, job: str) -> HttpResponse:
             "job": job,
             "current_rules": current_rules,
             "may_change": may_change,
+            "is_app": is_app(job),
             "has_draft": draft is not None,
             "proposed": sentences.difference(current_rules.content, current_rules.waiting.content)
             if current_rules.waiting
