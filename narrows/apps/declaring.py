@@ -25,6 +25,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 class AppTool(WriteTool[Any, Any]):
     """A write whose function may also take local values, which never leave the process."""
 
+    is_pinned_while_running = True
+
     def __init__(self, body: Callable[..., Any], kind: Kind, local: Sequence[str], options: WriteOptions) -> None:
         self._signature = inspect.signature(body)
         self.local = _checked_local(local, self._signature)

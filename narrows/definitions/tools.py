@@ -174,6 +174,9 @@ class WriteTool(Tool[P, R]):
     parameters that it names, and may call reads.
     """
 
+    is_pinned_while_running = False
+    """Whether it is pinned at its first call, and not straight after the import."""
+
     def __init__(self, declared: Declaration, kind: Kind, options: WriteOptions) -> None:
         super().__init__(declared, options.get("timeout", 30), options.get("formerly", ()))
         self.kind = kind
@@ -345,7 +348,9 @@ def _fingerprint(tool: WriteTool[Any, Any], declared: Declaration) -> Fingerprin
     files = {name: source for hook in hooks.values() for name, source in hook.source.items()} | dict(declared.source)
     project = Project(home=next(iter(declared.source)), known=files)
     types = tuple(parameter.annotation for parameter in tool.parameters.values())
-    reached = reachable_code.walk(project, functions, types, terms.unpinned)
+    reached = reachable_code.walk(
+        project, functions, types, terms.unpinned, has_been_running=tool.is_pinned_while_running
+    )
     code |= {label: [code.get(label), parts] for label, parts in reached.code.items()}
     return Fingerprint.of(code, reached.values)
 

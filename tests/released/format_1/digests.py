@@ -4,7 +4,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 from narrows import Client, mcp_servers
-from narrows.adapters.core import RemoteTool
+from narrows.adapters.remote_tool import RemoteTool
 from narrows.client import ToolInfo
 
 _CALLS = {
