@@ -181,7 +181,7 @@ _PUBLISH = {
         "npm|pnpm|yarn|bun run|npm publish|release",
         "make|just|task publish",
         "lerna|changeset|vsce|ovsx|jsr|deno|uv|poetry|pdm|hatch|flit|rye|maturin publish",
-        "semantic-release|release-it|np",
+        "semantic-release|release-it|np|goreleaser",
         "twine|setup.py|maturin upload",
         "setup.py * upload",
         "setup.py * * upload",
@@ -189,7 +189,7 @@ _PUBLISH = {
         "cargo workspaces publish",
         "skopeo copy|sync|delete",
         "gem push|yank",
-        "rake|goreleaser release",
+        "rake release",
         "nuget push|delete",
         "dotnet nuget push|delete",
         "dart|flutter pub publish",
@@ -203,7 +203,8 @@ _PUBLISH = {
     "unless": [
         "npm|pnpm|bun|cargo|poetry|uv|deno|jsr publish --dry-run",
         "semantic-release|release-it --dry-run",
-        "goreleaser release --snapshot",
+        "goreleaser --snapshot",
+        "goreleaser check|build|init|healthcheck",
     ],
 }
 

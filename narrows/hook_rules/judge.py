@@ -174,7 +174,7 @@ class _Judge:
         real = written if change.how == "names" else self.places.resolve(change.path, cwd)
         if rule.allows_exceptions and self._is_excepted_path(real):
             return False
-        is_tree = change.how in ("deletes", "replaces")
+        is_tree = change.how in ("deletes", "replaces") or (change.how == "names" and files.is_hidden(change.path))
         paths = {written, real} - {UNKNOWN}
         return any(self.places.may_match(pattern, path, is_tree=is_tree) for pattern in rule.paths for path in paths)
 

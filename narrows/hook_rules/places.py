@@ -67,8 +67,10 @@ class Places:
                 return False
         parts = _parts(path.replace(UNKNOWN, "*"))
         if ANY_FOLDERS in parts and is_glob(parts[-1]):
-            # A search reaches only what is there.
-            found = [each for each in self._anchor(pattern) if self.machine.exists(each.partition("*")[0])]
+            # A search of the whole project reaches only what is there. One that starts further in is aimed.
+            root = path.partition("/**/")[0]
+            is_aimed = root != self.project and not _is_under(self.project, root)
+            found = [each for each in self._anchor(pattern) if is_aimed or self.machine.exists(each.partition("*")[0])]
             return any(_overlap(parts, _parts(each), is_tree) for each in found)
         if pattern.startswith("**/") and not is_glob(path) and _overlap(parts, _parts(pattern), is_tree=False):
             return True

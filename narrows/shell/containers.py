@@ -11,6 +11,7 @@ _RUN_VALUED = (
     "-e --env --env-file -u --user -w --workdir -v --volume -p --publish --name --network --net --entrypoint --mount "
     "--platform -l --label -m --memory --cpus -h --hostname --add-host --restart --pull --gpus --index --cap-add"
 )
+_RUN_FLAGS = ("--rm", "--interactive", "--tty", "--detach", "--init", "--privileged", "--no-deps", "--build")
 # The images whose entry point is a tool, and that tool.
 _IMAGE_TOOLS = {"terraform": "terraform", "kubectl": "kubectl", "helm": "helm", "aws-cli": "aws", "git": "git"}
 
@@ -40,12 +41,18 @@ def docker_launches(command: Command) -> list[Launch]:
         return [Launch(remote, ["sh"])]
     if words[:1] not in (["exec"], ["run"]):
         return []
-    parsed = options.parse(words[1:], _RUN_VALUED, stops=True)
+    unlisted = [word for word in words if word.startswith("--") and "=" not in word and word not in _RUN_FLAGS]
+    # An option that is not listed may take a value or none, so both are read.
+    readings = [options.parse(words[1:], " ".join([_RUN_VALUED, *more]), stops=True) for more in ([], unlisted)]
+    return [Launch(remote, _inner_command(words[0], parsed)) for parsed in readings]
+
+
+def _inner_command(verb: str, parsed: options.Parsed) -> list[str]:
     image = "".join(parsed.operands[:1]).rpartition("/")[2].partition(":")[0]
-    tool = [_IMAGE_TOOLS[image]] if words[0] == "run" and image in _IMAGE_TOOLS else []
+    tool = [_IMAGE_TOOLS[image]] if verb == "run" and image in _IMAGE_TOOLS else []
     inner = [*(parsed.values("--entrypoint")[-1:] or tool), *parsed.operands[1:]]
     is_interactive = parsed.has("-i --interactive") and not parsed.has("-d --detach")
-    return [Launch(remote, inner or (["sh"] if is_interactive else []))]
+    return inner or (["sh"] if is_interactive else [])
 
 
 def kubectl_launches(command: Command) -> list[Launch]:

@@ -58,7 +58,7 @@ def _changes(command: Command) -> list[Change]:
             "--reference"
         )
         how: How = "replaces" if parsed.has("-R --recursive") else "writes"
-        return found + [Change("replaces" if _is_hidden(path) else how, path) for path in parsed.operands[has_mode:]]
+        return found + [Change("replaces" if is_hidden(path) else how, path) for path in parsed.operands[has_mode:]]
     if program == "git":
         return found + _by_git(command)
     found += [Change("writes", path) for path in written(command)]
@@ -73,7 +73,7 @@ def _changes(command: Command) -> list[Change]:
     # An interpreter hands its arguments to a script, which is listed as a command of its own.
     hands_over = program in ("awk", "gawk", "mawk") or (interpreters.language(program) and not code)
     named = [word.rpartition("=")[2] for word in command.arguments if not hands_over]
-    named += [word for word in re.findall(r"[\w~./-]+", code) if "/" in word] if code else []
+    named += [word for word in re.findall(r"[\w~./-]+", code) if "/" in word or word[0] == "."] if code else []
     home = command.state.value("HOME")
     return found + [Change("names", home + path[1:] if path.startswith("~/") else path) for path in named if path]
 
@@ -146,11 +146,10 @@ def _by_git(command: Command) -> list[Change]:
         return [Change("deletes", f"{path}/**/{SOME_NAME}") for path in paths or [invocation.folder]]
     if invocation.verb == "rm" or (parsed.operands[:1] == ["remove"] and parsed.has("-f --force")):
         return [Change("deletes", path) for path in paths]
-    restores = invocation.verb in ("checkout", "restore", "mv", "stash")
-    return [Change("replaces" if restores and _is_hidden(path) else "names", path) for path in paths]
+    return [Change("names", path) for path in paths]
 
 
-def _is_hidden(path: str) -> bool:
+def is_hidden(path: str) -> bool:
     """Return whether the path may be a folder of settings, such as `.claude`."""
     name = path.rstrip("/").rpartition("/")[2]
     return name.startswith(".") and name not in (".", "..")

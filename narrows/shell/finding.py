@@ -1,10 +1,12 @@
 """Reads a `find` command: the files that it may reach, and the commands that it runs on them."""
 
+from narrows.shell import options
 from narrows.shell.launch import Launch
 from narrows.shell.state import Command
 from narrows.shell.words import SOME_NAME, UNKNOWN
 
 _RUNNERS = ("-exec", "-execdir", "-ok", "-okdir")
+_FD_RUNNERS = ("-x", "--exec", "-X", "--exec-batch")
 _ACTIONS = (*_RUNNERS, "-delete", "-print", "-print0")
 _NARROWING = ("-empty", "-path", "-ipath", "-regex", "-iregex")
 
@@ -47,6 +49,20 @@ def launches(command: Command) -> list[Launch]:
                 name = "./" + path.rpartition("/")[2] if word.endswith("dir") else path
                 found.append(Launch(state, [each.replace("{}", name) for each in template]))
     return found
+
+
+def fd_launches(command: Command) -> list[Launch]:
+    """Return the command that `fd --exec` runs."""
+    words = command.arguments
+    start = next((place for place, word in enumerate(words) if word in _FD_RUNNERS), None)
+    if start is None:
+        return []
+    parsed = options.parse(words[:start], "-e --extension -t --type -d --max-depth -E --exclude --search-path")
+    roots = parsed.operands[1:] + parsed.values("--search-path") or ["."]
+    template = [word for word in words[start + 1 :] if word != ";"]
+    template += [] if any("{}" in word for word in template) else ["{}"]
+    paths = [f"{root}/**/{SOME_NAME}" for root in roots]
+    return [Launch(command.state, [word.replace("{}", path) for word in template]) for path in paths]
 
 
 def _name(tests: list[str]) -> str:

@@ -22,7 +22,7 @@ _LANGUAGES = {
 _ASKS_ONLY = "-V -v --version -h --help --test --run -S -m -i --check"
 _ACTS = (
     r"\b(subprocess|child_process|pexpect|pty|rmtree|rm_rf?|rmSync|rmdir\w*|removedirs|unlink\w*|popen\w*|Popen|"
-    r"passthru|shell_exec|proc_open|__import__|execSync|execFile\w*|spawn\w*|os\.(system|remove|exec\w+)|fs\.rm)\b"
+    r"passthru|shell_exec|proc_open|__import__|execSync|execFile\w*|spawn\w*|os\.(system|remove|exec\w+)|fs\.rm|File\.delete|FileUtils)\b"
     r"|(?<![\w.])(system|exec|eval)\s*[(\"'$]|from os import"
 )
 _SED_RUNS = r"^[\d$,]*e(\s|$)|^s/[^/]*/[^/]*/[gi]*e[gi]*$"
@@ -41,6 +41,8 @@ def runs_given_text(command: Command) -> bool:
         parsed = options.parse(command.arguments, "-f --file --makefile -C --eval -E")
         makefiles = parsed.values("-f --file --makefile")
         return parsed.has("--eval -E") or any(path == "-" or path.startswith("/dev/") for path in makefiles)
+    if command.program in ("bun", "deno"):
+        return command.arguments[:1] in (("-e",), ("--eval",), ("eval",), ("repl",))
     if command.program == "sed":
         return any(re.search(_SED_RUNS, word) for word in command.arguments if "e" in word and len(word) < 2000)
     return command.program == "crontab" and command.arguments not in (("-l",), ("-r",))

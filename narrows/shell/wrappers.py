@@ -140,6 +140,8 @@ def _package_binaries(command: Command, is_watched: Callable[[str], bool]) -> li
     words = options.parse(command.arguments, f"{_NPX.valued} -F -C --dir --cwd", stops=True).operands
     if words[:1] in (["workspace"], ["workspaces"]) and words[2:]:
         return [Launch(command.state, [command.program, *words[2:]])]
+    if words[:1] == ["recursive"]:
+        return [Launch(command.state, [command.program, *words[1:]])]
     words = words[1:] if words[:1] == ["run"] else words
     return [Launch(command.state, words)] if words and is_watched(program_name(words[0])) else []
 
@@ -196,6 +198,7 @@ def _first_words(script: str) -> list[str]:
 
 _READERS: dict[str, Callable[[Command], list[Launch]]] = {
     "find": finding.launches,
+    "fd": finding.fd_launches,
     "xargs": _xargs_launches,
     "parallel": _parallel_launches,
     "ssh": containers.ssh_launches,

@@ -94,6 +94,7 @@ def test_words_become_the_arguments_that_bash_would_give(words, arguments):
         "ssh -p 22 host -t 'b; x a'",
         "su - root -c 'x a'",
         "docker compose -f b.yml exec -e C=d web x a",
+        "docker exec --unheard-of value web x a",
         "kubectl exec pod -- x a",
         "npx --yes x@latest a",
         "uv run --with b python -m x a",
