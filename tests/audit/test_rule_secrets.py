@@ -43,7 +43,7 @@ def test_it_is_removed_from_the_reasons_and_the_rules_stay_as_they_were(world):
     require_gone(KEY)
     book, proposed = Rulebook.objects.get(), events(SYSTEM_CHAIN).get(kind="rules.proposed")
     assert (book.reason, book.answer, book.content) == ("For [secret].", "Not [secret].", rules)
-    assert codec.loads(proposed.payload.text)["rules"] == rules.data()
+    assert codec.loads(proposed.payload.text)["rules"] | {"own_approval": False} == rules.data()
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from narrows import DefinitionError, FromToken, Ordered, job, think, tool, toolset
+from narrows.testing import Harness
 from narrows_server.approvals.models import Request
 from tests.external_agents.conftest import config, upstream
 from tests.people.conftest import TiedAgent
@@ -137,3 +138,16 @@ def test_a_jobs_input_cannot_have_the_mark():
 
     with pytest.raises(DefinitionError, match="not a job's"):
         job(holiday)
+
+
+def test_in_a_harness_the_person_is_the_requester(django_db_blocker):
+    @tool.read
+    def whoami(requester: Requester) -> str:
+        return requester
+
+    @job(tools=[whoami])
+    def greet() -> str:
+        return whoami()
+
+    with django_db_blocker.unblock(), Harness() as harness:
+        assert harness.start(greet).result == "requester"

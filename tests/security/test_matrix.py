@@ -15,6 +15,7 @@ from narrows_server.audit.models import Event
 from narrows_server.console.cli import main
 from narrows_server.console.mcp.tools import CANCEL, RESULT, McpCaller
 from narrows_server.engine.monitoring import readiness
+from narrows_server.principals import tokens
 from narrows_server.principals.models import Account
 from narrows_server.principals.roles import Role
 from narrows_server.runs.models import OutsideCall
@@ -34,6 +35,7 @@ ANYONE = ACCOUNTS | {"nobody"}
 NO, RULES = {"reason": "No."}, {"rules": [], "standing": []}
 VOTE = {"digest": "{digest}", "decision": "approve"}
 PERSON = "/settings/people/{name}/"
+APP_CALL, HOOK_RULES = "/api/v1/apps/{app}/calls/{call_id}", "/rules/{job}/hook/"
 
 
 class Listing(frozenset):
@@ -65,6 +67,14 @@ MATRIX = {
     "/api/v1/calls": (Listing(OWN), [({"job": "desk", "tool": "payment", "arguments": {"payment_id": "p"}}, START)]),
     "/api/v1/calls/{call_id}": (OWN, []),
     "/api/v1/calls/{call_id}/cancel": (None, [({}, START)]),
+    "/api/v1/apps/{app}": (START, []),
+    "/api/v1/apps/{app}/calls": (START, [(scene.ASK | {"arguments": {"order": "2"}}, START)]),
+    APP_CALL: ({"agent"}, []),
+    f"{APP_CALL}/claim": (None, [({"tool": scene.TOOL, "caller": scene.CALLER}, {"agent"})]),
+    f"{APP_CALL}/answers": (None, [({"tool": scene.TOOL}, {"agent"})]),
+    f"{APP_CALL}/attempts/{{number}}/lease": (None, [({"caller": scene.CALLER}, {"agent"})]),
+    f"{APP_CALL}/attempts/{{number}}/outcome": (None, [({"caller": scene.CALLER, "state": "applied"}, {"agent"})]),
+    "/api/v1/hook-rules": (set(), []),  # It is for an app's own account, which is not in the cast.
     "/api/v1/requests": (Listing(OWN), []),
     "/api/v1/requests/{request_id}": (OWN, []),
     "/api/v1/requests/{request_id}/items": (OWN, []),
@@ -138,6 +148,7 @@ MATRIX = {
     "/rules/{job}/draft/": ({"owner"}, [({"action": "propose"}, {"owner"})]),
     "/rules/{job}/draft/rule/": ({"owner"}, [({}, {"owner"})]),
     "/rules/{job}/draft/standing/": ({"owner"}, [({}, {"owner"})]),
+    HOOK_RULES: (SEE, [({"do": "save"}, {"owner"})]),
     "/audit/": (Listing(SEE), []),
     "/audit/writes.csv": (Listing(SEE), []),
     "/audit/writes/{call_id}/": (SEE, []),
@@ -158,6 +169,13 @@ MATRIX = {
     "/accounts/confirm/": (ANYONE, [({}, ANYONE)]),
     "/accounts/passkey/": (None, [({}, ANYONE), ({"to": "add"}, ACCOUNTS)]),
     "/accounts/logout/": (None, []),
+    # With no code or client. `tests/people` has the rest.
+    **{f"/accounts/{path}/": (ACCOUNTS, [({}, ACCOUNTS)]) for path in ("device", "authorize")},
+    **{f"/oauth/{path}": (None, [({}, ANYONE)]) for path in ("register", "device", "token", "revoke")},
+    "/.well-known/oauth-protected-resource": (ANYONE, []),
+    "/.well-known/oauth-protected-resource/{below}": (ANYONE, []),
+    "/.well-known/oauth-authorization-server": (ANYONE, []),
+    "/.well-known/oauth-authorization-server/{below}": (set(), []),  # It is for a NARROWS_URL with a path.
     # With no provider set up, and a guessed secret. Their own files have the rest.
     **{f"/accounts/{path}/": (set(), [({}, set())]) for path in ("sso", "sso/callback", "invitation/{secret}")},
     "/setup/{secret}/": (set(), [({}, set())]),
@@ -169,6 +187,13 @@ def routes(patterns=None, prefix="/"):
     for each in get_resolver().url_patterns if patterns is None else patterns:
         route = prefix + re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", str(each.pattern))
         yield from routes(each.url_patterns, route) if isinstance(each, URLResolver) else [route]
+
+
+def path_of(route, values):
+    own = {"call_id": values["app_call_id"]} if route.startswith(APP_CALL) else {}
+    own |= {"job": values["app"]} if route == HOOK_RULES else {}
+    query = "?state=unknown" if route == "/api/v1/apps/{app}/calls" else ""
+    return route.format(**values | own, name=NAMES.get(route, "billing")) + query
 
 
 def test_the_matrix_has_every_route():
@@ -209,7 +234,7 @@ def test_only_those_with_the_right_get_through(world, cast, door, monkeypatch):
     for route, (readers, forms) in MATRIX.items():
         if route.startswith("/api/") != (door == "api"):
             continue
-        path = route.format(**values, name=NAMES.get(route, "billing"))
+        path = path_of(route, values)
         asks = [("get", None, {}, set() if readers is None else readers)]
         if door == "pages" and readers is not None:
             asks.append(("get", None, {"HX-Request": "true", "Narrows-Version": "old"}, readers))
@@ -238,6 +263,19 @@ def test_only_those_with_the_right_get_through(world, cast, door, monkeypatch):
     assert not wrong, "\n".join(wrong)
 
 
+def test_a_requester_and_their_agent_see_nothing_of_other_peoples_work(world, monkeypatch):
+    values, shown = scene.build(world), []
+    monkeypatch.setattr(readiness, "troubles", list)
+    person = world.account("requester", Role.REQUESTER, jobs=scene.JOBS)
+    tied = Client(headers={"Authorization": f"Bearer {tokens.add_tied(world.agent, person)}"})
+    for route, (readers, _) in MATRIX.items():
+        for client in (tied, world.api(person)) if route.startswith("/api/") else (world.browser(person),):
+            status, _, text, _ = ask(client, "get", path_of(route, values), None, {})
+            if readers is not None and (status >= 500 or SECRET in text):
+                shown.append(route)
+    assert shown == ["/jobs/{name}/"]  # Its form has the job's default input.
+
+
 def test_every_mcp_method(site, world, cast):
     call = str(scene.build(world)["call_id"])
     asks = [
@@ -251,10 +289,10 @@ def test_every_mcp_method(site, world, cast):
     assert McpCaller(world.agent, world.catalog, [], None, "").server()._request_handlers.keys() == empty | {
         each[0] for each in asks
     }
-    tokens = {name: site.token(account) for name, account in cast.items()} | {"nobody": "narrows_guess"}
+    secrets = {name: site.token(account) for name, account in cast.items()} | {"nobody": "narrows_guess"}
     with httpx.Client(base_url=site.url, headers={"Accept": "application/json, text/event-stream"}) as http:
         for method, params, allowed in [*asks, *((each, {}, set()) for each in empty)]:
-            for name, token in tokens.items():
+            for name, token in secrets.items():
                 for path in ("/mcp", "/mcp/desk") if method == "tools/list" else ("/mcp",):
                     before, message = (
                         OutsideCall.objects.count(),
