@@ -18,7 +18,7 @@ _WITNESSED = frozenset(
         *("request.denied", "request.returned", "request.revoked", "request.cancelled", "request.tightened"),
         *("vote.voided", "call.refused", "batch.refused"),
         *("run.cancelled", "run.paused", "run.handed_over", "run.erased"),
-        *("freeze.began", "rules.confirmed", "self_approval.off", "schedule.paused"),
+        *("freeze.began", "rules.confirmed", "hook_rules.changed", "self_approval.off", "schedule.paused"),
         *("account.disabled", "account.withdrawn", "account.password_set", "deputy.ended"),
         *("token.revoked", "passkey.removed", "authenticator.removed"),
     }
