@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from uuid import UUID
 
 from narrows.apps import conversation, performing
 from narrows.apps.connection import Connection
@@ -38,6 +39,9 @@ class App(Pinned):
         @app.write(target="payment/{payment_id}", local=["db"])
         def refund(db: Session, payment_id: str, cents: Annotated[int, Lower(to=1)]) -> dict: ...
     """
+
+    # Its address, its token and its patience say nothing of what a body does, and may differ between processes.
+    is_only_a_name = True
 
     def __init__(
         self, name: str, *, url: str | None = None, token: str | None = None, wait: Duration | None = None
@@ -82,6 +86,19 @@ class App(Pinned):
     async def alook_up(self, **local: object) -> list[CallStatus]:
         """Do the same as `look_up`, with asyncio."""
         return await performing.awaiting(self.connection, conversation.look_up_all(self.connection, local))
+
+    def wait_for_decision(self, call: UUID | str, timeout: Duration | None = None) -> bool:
+        """Wait until the call with this id needs no person, and return False if the timeout comes first.
+
+        This runs nothing. Use it to learn when to resume an agent that has paused.
+        """
+        script = conversation.wait_for_decision(self.connection, call, checked_wait(timeout))
+        return performing.blocking(self.connection, script)
+
+    async def await_decision(self, call: UUID | str, timeout: Duration | None = None) -> bool:
+        """Do the same as `wait_for_decision`, with asyncio."""
+        script = conversation.wait_for_decision(self.connection, call, checked_wait(timeout))
+        return await performing.awaiting(self.connection, script)
 
     def _decorator(self, kind: Kind, body: Any, local: Sequence[str], options: WriteOptions) -> _Decorator:
         def declare(body: Any, /) -> Any:

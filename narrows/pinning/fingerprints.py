@@ -72,6 +72,7 @@ def source_of(function: Callable[..., Any]) -> dict[str, Source]:
     source = sources.read(code.co_filename)
     if source is None or not source.functions(code):
         raise ValueError("Its source cannot be read, so it cannot be pinned. Define it in a file.")
+    sources.note_import(code.co_filename)
     return {code.co_filename: source}
 
 

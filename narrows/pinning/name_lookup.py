@@ -66,6 +66,7 @@ class Project:
 
     def __init__(self, home: str, known: Mapping[str, Source]) -> None:
         """Start from `home`, the tool's file. If that is in an installed package, the package is the user's own."""
+        self._home, self._known = home, known
         self._own_library = sources.library_of(home)
         self._sources: dict[str, Source | None] = dict(known)
         self._modules: dict[int, Scope] = {}
@@ -79,6 +80,11 @@ class Project:
         if filename not in self._sources:
             self._sources[filename] = sources.read(filename)
         return self._sources[filename]
+
+    def replaced_files(self) -> list[str]:
+        """Return the files that have been read so far and are newer than the import of the tool."""
+        read_late = (filename for filename in self._sources if filename not in self._known)
+        return [filename for filename in read_late if sources.is_changed_since_import(filename, of=self._home)]
 
     def module(self, values: Mapping[str, Any], filename: str | None = None) -> Scope:
         """Return the scope of the module that has these globals."""

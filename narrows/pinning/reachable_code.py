@@ -14,11 +14,20 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
+from pathlib import Path
 from types import CodeType, FunctionType
 
 from pydantic import BaseModel
 
-from narrows.pinning import name_assignments, name_uses, syntax_as_data, unpinned_values, value_origins, values
+from narrows.pinning import (
+    name_assignments,
+    name_uses,
+    running_state,
+    syntax_as_data,
+    unpinned_values,
+    value_origins,
+    values,
+)
 from narrows.pinning.name_assignments import Binding
 from narrows.pinning.name_lookup import Alias, Name, Project, Scope
 from narrows.pinning.name_uses import Uses
@@ -53,17 +62,19 @@ def walk(
     functions: Mapping[str, Callable[..., object]],
     types: tuple[object, ...],
     unpinned: Collection[str],
+    *,
+    has_been_running: bool = False,
 ) -> Reached:
     """Return what these functions, each under its label, and these types can reach.
 
-    The values of `unpinned` names are left out.
+    The values of `unpinned` names are left out. So is the state of a process that `has_been_running` since the import.
     """
-    return _Walk(project, unpinned).run(functions, types)
+    return _Walk(project, unpinned, has_been_running).run(functions, types)
 
 
 class _Walk:
-    def __init__(self, project: Project, unpinned: Collection[str]) -> None:
-        self._project, self._unpinned = project, unpinned
+    def __init__(self, project: Project, unpinned: Collection[str], has_been_running: bool) -> None:
+        self._project, self._unpinned, self._has_been_running = project, unpinned, has_been_running
         self._reached = Reached()
         self._to_do: deque[Callable[[], None]] = deque()
         self._seen: set[object] = set()
@@ -82,6 +93,10 @@ class _Walk:
         for held in self._held:
             self._read(held)
         self._read_environment()
+        if self._has_been_running:
+            # This process may still run the old code, and must not spend an approval that was given for the new.
+            for filename in self._project.replaced_files():
+                self._reached.values[f"the file {Path(filename).name}"].append("It is newer than this process.")
         return self._reached
 
     def _is_new(self, key: object) -> bool:
@@ -112,7 +127,10 @@ class _Walk:
 
     def _name(self, name: Name) -> None:
         scope, found = name.scope, name.scope.bindings(name.name)
-        label = _label(name, found)
+        label, value = _label(name, found), scope.values.get(name.name)
+        if values.is_only_a_name(value):
+            self._hold(_Held(label, name.name, value))
+            return
         for binding in found:
             for condition in binding.conditions:
                 self._syntax(label, scope, condition)
@@ -120,14 +138,27 @@ class _Walk:
                 self._syntax(label, scope, binding.statement)
         if name.name not in scope.values:
             return
-        value = scope.values[name.name]
         is_defined = len(found) == 1 and isinstance(found[0].statement, name_assignments.Definition)
-        if is_defined or any(binding.imported for binding in found):
-            self._find_code_in(value)  # An import's data is read where it is defined, unless that is in a library.
+        if any(binding.imported for binding in found):
+            # An import's data is read where it is defined, unless that is in a library.
+            self._find_code_in(values.code_in(value) if self._has_been_running else value)
+        elif is_defined:
+            self._find_code_in(value)
+        elif self._has_been_running and running_state.is_state(name):
+            self._state(name, value)
         else:
             self._hold(_Held(label, name.name, value, value_origins.of(self._project, name), scope.module))
 
+    def _state(self, name: Name, value: object) -> None:
+        """Pin the functions that set the name, and those that it holds if it is a table, in place of its value."""
+        for setter in running_state.setters(name):
+            self._syntax(f"the helper {setter.name}", self._project.around(name.scope, setter), setter)
+        if issubclass(type(value), _CONTAINERS):
+            self._find_code_in(values.code_in(value))
+
     def _hold(self, held: _Held) -> None:
+        if self._has_been_running and held.module:
+            self._changing_attributes |= name_uses.of(held.module.node).changed_attributes
         self._held.append(held)
         self._find_code_in(held.value)
 
@@ -138,7 +169,7 @@ class _Walk:
             else:
                 self._to_do.append(partial(self._class, code))
 
-        values.Reader(self._project.owns, found, keeps_data=False).read(value)
+        values.Reader(self._project.owns, found, keeps_data=False, enters_state=not self._has_been_running).read(value)
 
     def _function(self, function: FunctionType, label: str = "") -> None:
         code = function.__code__
@@ -190,6 +221,9 @@ class _Walk:
                 continue
             if name == "model_config":
                 continue  # pydantic adds its own defaults to this, and they differ between its versions.
+            if self._has_been_running and running_state.is_state(Name(scope, name)):
+                self._state(Name(scope, name), value)
+                continue
             came_from = value_origins.of(self._project, Name(scope, name))
             if came_from - {Origin.PLACE}:
                 self._changing_attributes.add(name)

@@ -4,6 +4,7 @@ import ast
 import linecache
 import os
 import sysconfig
+import time
 import tokenize
 from collections import defaultdict
 from functools import lru_cache
@@ -21,6 +22,8 @@ _OUR_FOLDERS = [_OUR_HOME / package for package in OUR_PACKAGES] + [
 ]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _INSTALLED = {"site-packages", "dist-packages"}
+
+_imported_at: dict[str, float] = {}
 
 
 class Source:
@@ -73,6 +76,19 @@ def read(filename: str) -> Source | None:
 @lru_cache(maxsize=256)
 def _parsed(text: str) -> Source:
     return Source(text)
+
+
+def note_import(filename: str) -> None:
+    """Note that the file is being imported now."""
+    _imported_at[filename] = time.time()
+
+
+def is_changed_since_import(filename: str, of: str) -> bool:
+    """Return whether the file has been written since the import of another, which `note_import` noted."""
+    try:
+        return Path(filename).stat().st_mtime > _imported_at[of]
+    except (OSError, KeyError):
+        return False
 
 
 def is_ours(path: Path) -> bool:

@@ -23,7 +23,7 @@ from types import (
     SimpleNamespace,
     UnionType,
 )
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -59,6 +59,9 @@ _first_seen: dict[int, tuple[object, Parts]] = {}
 class Pinned:
     """An object of Narrows' own, such as a tool, that says what to pin in its place."""
 
+    is_only_a_name: ClassVar[bool] = False
+    """Whether the statement that makes the object is left out too."""
+
     def pinned_as(self) -> object:
         raise NotImplementedError
 
@@ -77,6 +80,8 @@ class Reader:
     """The attributes whose data is left out."""
     remembers: bool = True
     """Whether a container or an object is read as it was when this process first pinned it."""
+    enters_state: bool = True
+    """Whether code is also looked for in the other objects that an object has come to hold since it was made."""
     _open: set[int] = dataclasses.field(default_factory=set)
     _done: dict[tuple[int, bool], tuple[object, object]] = dataclasses.field(default_factory=dict)
     """Each value that has been read, with its data. Without this, shared objects would be read over and over."""
@@ -182,7 +187,7 @@ class Reader:
             if str(name).lstrip("_") in given and name not in self.skipped:
                 kept.append((name, part))
             else:
-                self._follow([part])
+                self._follow([part if self.enters_state else code_in(part)])
         data = [self.read(kind), self._entries(kept)]
         return data if self.keeps_data else None
 
@@ -225,6 +230,25 @@ class Reader:
         return self.owns(file_of(kind))
 
 
+def is_only_a_name(value: Any) -> bool:
+    return issubclass(type(value), Pinned) and bool(value.is_only_a_name)
+
+
+def code_in(value: object) -> tuple[object, ...]:
+    """Return the functions and classes that a value is, or holds in plain containers. No other object is entered."""
+    found, seen, to_do = [], set(), deque([value])
+    while to_do:
+        each: Any = to_do.popleft()
+        if _is_code(each):
+            found.append(each)
+        elif issubclass(type(each), dict | list | tuple | deque | set | frozenset) and id(each) not in seen:
+            seen.add(id(each))
+            members = list(each.values() if isinstance(each, dict) else each)
+            is_unordered = isinstance(each, set | frozenset)
+            to_do += sorted(filter(_is_code, members), key=_qualified_name) if is_unordered else members
+    return tuple(found)
+
+
 def type_names(annotation: object) -> list[str]:
     """Return the classes and literals in an annotation, sorted, since Python may reorder a union."""
     origin, parts = get_origin(annotation), get_args(annotation)
@@ -254,6 +278,10 @@ def namespace_of(kind: type) -> dict[str, Any] | None:
 
 def _is_code(value: object) -> bool:
     return issubclass(type(value), FunctionType | type | functools.partial)
+
+
+def _qualified_name(code: object) -> tuple[str, str]:
+    return getattr(code, "__module__", ""), getattr(code, "__qualname__", "")
 
 
 def _attributes(value: object) -> Parts:
