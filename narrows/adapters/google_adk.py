@@ -8,15 +8,15 @@ from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.tool_context import ToolContext
 from google.genai.types import Content, FunctionCall, FunctionDeclaration, FunctionResponse, Part
 
-from narrows.adapters.core import Options, RemoteTool, ToolReply, remote_tools
-from narrows.client import Client
+from narrows.adapters.core import OfferedTool, Options, ToolReply
+from narrows.adapters.sources import Source, offered_tools
 
 _CONFIRMATION = "adk_request_confirmation"
 
 
-def tools(client: Client, toolset: str, **options: Unpack[Options]) -> list[BaseTool]:
-    """Return the toolset's tools, for an ADK agent's `tools=`."""
-    return [_Tool(remote) for remote in remote_tools(client, toolset, options)]
+def tools(client: Source, toolset: str | None = None, **options: Unpack[Options]) -> list[BaseTool]:
+    """Return a toolset's tools or an app's functions, for an ADK agent's `tools=`."""
+    return [_Tool(offered) for offered in offered_tools(client, toolset, options)]
 
 
 async def ready(tools: Iterable[object], session: Session) -> Content | None:
@@ -39,12 +39,12 @@ async def ready(tools: Iterable[object], session: Session) -> Content | None:
 
 
 class _Tool(BaseTool):
-    def __init__(self, remote: RemoteTool) -> None:
-        super().__init__(name=remote.name, description=remote.description)
-        self._remote = remote
+    def __init__(self, offered: OfferedTool) -> None:
+        super().__init__(name=offered.name, description=offered.description)
+        self._offered = offered
 
     def _get_declaration(self) -> FunctionDeclaration:
-        schema = self._remote.schema
+        schema = self._offered.schema
         return FunctionDeclaration(name=self.name, description=self.description, parameters_json_schema=schema)
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> dict[str, str]:
@@ -64,4 +64,4 @@ class _Tool(BaseTool):
     ) -> ToolReply:
         asking = (each for each in reversed(session.events) if call_id in [c.id for c in each.get_function_calls()])
         event_id = next((event.id for event in asking), None)
-        return await self._remote.use_async(arguments, session.id, event_id, call_id, rejected=rejected)
+        return await self._offered.use_async(arguments, session.id, event_id, call_id, rejected=rejected)

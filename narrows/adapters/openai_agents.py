@@ -6,20 +6,20 @@ from typing import Any, TypeVar, Unpack
 from agents import FunctionTool, RunContextWrapper, RunState, Tool, ToolApprovalItem
 from agents.tool_context import ToolContext
 
-from narrows.adapters.core import Options, RemoteTool, ToolReply, remote_tools
-from narrows.client import Client
+from narrows.adapters.core import OfferedTool, Options, ToolReply
+from narrows.adapters.sources import Source, offered_tools
 from narrows.values import codec
 
 State = TypeVar("State", bound=RunState[Any, Any])
 
 
-def tools(client: Client, toolset: str, *, conversation: str, **options: Unpack[Options]) -> list[Tool]:
-    """Return the toolset's tools, for an agent's `tools=`.
+def tools(client: Source, toolset: str | None = None, *, conversation: str, **options: Unpack[Options]) -> list[Tool]:
+    """Return a toolset's tools or an app's functions, for an agent's `tools=`.
 
     `conversation` is your own id for the conversation, and must be the same after a resume. The SDK has no such id, and
     providers reuse the ids of calls.
     """
-    return [_tool(_Gate(remote, conversation)) for remote in remote_tools(client, toolset, options)]
+    return [_tool(_Gate(offered, conversation)) for offered in offered_tools(client, toolset, options)]
 
 
 async def ready(state: State) -> State:
@@ -58,18 +58,18 @@ def _rejection(state: RunState[Any, Any], item: ToolApprovalItem) -> tuple[bool,
 class _Gate:
     """A tool's `needs_approval` function, which makes the call and asks for a pause if it has no result yet."""
 
-    remote: RemoteTool
+    offered: OfferedTool
     conversation: str
 
     async def __call__(self, context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str) -> bool:
-        return (await self.remote.use_async(arguments, self.conversation, call_id)).pause is not None
+        return (await self.offered.use_async(arguments, self.conversation, call_id)).pause is not None
 
     async def use(self, sent: str | None, call_id: str | None, *, rejected: bool = False) -> ToolReply:
         try:
             arguments = codec.loads((sent or "").strip() or "{}")
         except ValueError as error:
             return ToolReply(f"Nothing was done. The arguments are not JSON: {error}.", is_error=True)
-        return await self.remote.use_async(arguments, self.conversation, call_id, rejected=rejected)
+        return await self.offered.use_async(arguments, self.conversation, call_id, rejected=rejected)
 
 
 def _tool(gate: _Gate) -> Tool:
@@ -77,10 +77,10 @@ def _tool(gate: _Gate) -> Tool:
         return (await gate.use(sent, context.tool_call_id)).text
 
     return FunctionTool(
-        name=gate.remote.name,
-        description=gate.remote.description,
-        params_json_schema=gate.remote.schema,
+        name=gate.offered.name,
+        description=gate.offered.description,
+        params_json_schema=gate.offered.schema,
         on_invoke_tool=invoke,
         strict_json_schema=False,
-        needs_approval=gate if gate.remote.is_write else False,
+        needs_approval=gate if gate.offered.is_write else False,
     )

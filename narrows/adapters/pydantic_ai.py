@@ -6,22 +6,23 @@ from pydantic_ai import ApprovalRequired, RunContext, Tool, ToolDefinition
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.messages import ModelResponse, ToolReturnPart
 
-from narrows.adapters.core import Options, RemoteTool, remote_tools
-from narrows.client import Client
+from narrows.adapters.core import OfferedTool, Options
+from narrows.adapters.sources import Source, offered_tools
 
 
-def tools(client: Client, toolset: str, **options: Unpack[Options]) -> list[Tool[Any]]:
-    """Return the toolset's tools, for an agent that has `DeferredToolRequests` among its output types.
+def tools(client: Source, toolset: str | None = None, **options: Unpack[Options]) -> list[Tool[Any]]:
+    """Return a toolset's tools or an app's functions, for an agent's `tools=`.
 
-    Resume a paused agent with `requests.build_results(approve_all=True)`.
+    The agent needs `DeferredToolRequests` among its output types. Resume it with
+    `requests.build_results(approve_all=True)`.
     """
-    return [_tool(remote) for remote in remote_tools(client, toolset, options)]
+    return [_tool(offered) for offered in offered_tools(client, toolset, options)]
 
 
-def _tool(remote: RemoteTool) -> Tool[Any]:
+def _tool(offered: OfferedTool) -> Tool[Any]:
     async def use(context: RunContext[Any], /, **arguments: Any) -> str:
         response = next(each for each in reversed(context.messages) if isinstance(each, ModelResponse))
-        reply = await remote.use_async(arguments, response.timestamp.timestamp(), context.tool_call_id)
+        reply = await offered.use_async(arguments, response.timestamp.timestamp(), context.tool_call_id)
         if reply.pause:
             raise ApprovalRequired(dict(reply.pause))
         if reply.is_error:
@@ -38,22 +39,22 @@ def _tool(remote: RemoteTool) -> Tool[Any]:
             if isinstance(message, ModelResponse):
                 for call in message.tool_calls:
                     part = returned.get(call.tool_call_id)
-                    if part and part.outcome == "denied" and call.tool_name == remote.name:
-                        await _cancel(remote, message, call.args_as_dict(), part)
+                    if part and part.outcome == "denied" and call.tool_name == offered.name:
+                        await _cancel(offered, message, call.args_as_dict(), part)
                 break
             returned |= {part.tool_call_id: part for part in message.parts if isinstance(part, ToolReturnPart)}
         return definition
 
-    tool: Tool[Any] = Tool.from_schema(use, remote.name, remote.description, remote.schema, takes_ctx=True)
-    if remote.is_write:
+    tool: Tool[Any] = Tool.from_schema(use, offered.name, offered.description, offered.schema, takes_ctx=True)
+    if offered.is_write:
         tool.prepare = cancel_denied
     return tool
 
 
 async def _cancel(
-    remote: RemoteTool, response: ModelResponse, arguments: dict[str, Any], denial: ToolReturnPart
+    offered: OfferedTool, response: ModelResponse, arguments: dict[str, Any], denial: ToolReturnPart
 ) -> None:
-    reply = await remote.use_async(arguments, response.timestamp.timestamp(), denial.tool_call_id, rejected=True)
+    reply = await offered.use_async(arguments, response.timestamp.timestamp(), denial.tool_call_id, rejected=True)
     if reply.failure:
         raise reply.failure
     if not reply.is_error:

@@ -6,26 +6,26 @@ from typing import Any, Unpack
 from strands.tools.tools import PythonAgentTool
 from strands.types.tools import AgentTool, ToolContext, ToolResult, ToolSpec, ToolUse
 
-from narrows.adapters.core import Options, RemoteTool, is_rejection, remote_tools
-from narrows.client import Client
+from narrows.adapters.core import OfferedTool, Options, is_rejection
+from narrows.adapters.sources import Source, offered_tools
 
 
-def tools(client: Client, toolset: str, **options: Unpack[Options]) -> list[AgentTool]:
-    """Return the toolset's tools, for an agent that has a session manager.
+def tools(client: Source, toolset: str | None = None, **options: Unpack[Options]) -> list[AgentTool]:
+    """Return a toolset's tools or an app's functions, for an agent that has a session manager.
 
     Respond to an interrupt with True to go on, or with False to cancel its call.
     """
-    return [_tool(remote) for remote in remote_tools(client, toolset, options)]
+    return [_tool(offered) for offered in offered_tools(client, toolset, options)]
 
 
-def _tool(remote: RemoteTool) -> AgentTool:
+def _tool(offered: OfferedTool) -> AgentTool:
     async def use(tool_use: ToolUse, /, **state: Any) -> ToolResult:
         agent, call_id = state["agent"], tool_use["toolUseId"]
         asked_in = next((m.get("tracking_id") for m in reversed(agent.messages) if m["role"] == "assistant"), None)
         # `interrupt` would give the responses only after the call had been sent or waited for.
         ours = (each for each in agent._interrupt_state.interrupts.values() if each.name.startswith("narrows-"))
         responses = [each.response for each in ours if f":{call_id}:" in each.id]
-        reply = await remote.use_async(tool_use["input"], asked_in, call_id, rejected=is_rejection(responses))
+        reply = await offered.use_async(tool_use["input"], asked_in, call_id, rejected=is_rejection(responses))
         # An interrupt that has had its response returns, so each further pause needs a new name.
         if reply.pause:
             for number in count():
@@ -36,6 +36,6 @@ def _tool(remote: RemoteTool) -> AgentTool:
             "content": [{"text": reply.text}],
         }
 
-    description = remote.description or remote.name
-    spec: ToolSpec = {"name": remote.name, "description": description, "inputSchema": {"json": remote.schema}}
-    return PythonAgentTool(remote.name, spec, use)
+    description = offered.description or offered.name
+    spec: ToolSpec = {"name": offered.name, "description": description, "inputSchema": {"json": offered.schema}}
+    return PythonAgentTool(offered.name, spec, use)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from narrows.apps import hook_answers, leasing, operations
+from narrows.apps import hook_answers, leasing, local_values, operations
 from narrows.apps.connection import Connection
 from narrows.apps.declaring import AppTool
 from narrows.apps.performing import Invoke, Script
@@ -93,7 +93,7 @@ def _run(
         return Outcome(caller=caller, state="not_sent", detail="Its caller was held up after the claim."), None, None
     redactor = Redactor(current.credentials, attempt.arguments)
     try:
-        returned = yield Invoke(lambda: tool.body(**values), current, tool.is_async)
+        returned = yield Invoke(local_values.bound(tool.body, values, tool.is_async), current, tool.is_async)
     except GeneratorExit:
         raise
     except NotApplied as error:

@@ -3,7 +3,7 @@
 import os
 import ssl
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from narrows.apps.declaring import AppTool
 from narrows.client.transport import Address
@@ -48,19 +48,22 @@ class Connection:
         if pid not in self._clients:
             # Each call that waits holds a connection, so a limit would keep a claim or a report behind them.
             limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-            self._clients.setdefault(pid, httpx.Client(**self.address.options(), verify=_tls(), limits=limits))
+            self._clients.setdefault(pid, httpx.Client(**self._options(), limits=limits))
         return self._clients[pid]
 
     def async_client(self) -> "httpx.AsyncClient":
         """Return a new client for one call, since a client belongs to one event loop."""
         import httpx
 
-        return httpx.AsyncClient(**self.address.options(), verify=_tls())
+        return httpx.AsyncClient(**self._options())
+
+    def _options(self) -> dict[str, Any]:
+        return {**self.address.options(), "verify": _tls(self.address.url.startswith("https:"))}
 
 
 @cache
-def _tls() -> ssl.SSLContext:
-    """Return httpx's usual TLS settings, which take longer to load than a call takes."""
+def _tls(is_needed: bool) -> ssl.SSLContext:
+    """Return httpx's usual TLS settings, which take longer to load than a call takes, or ones that trust nobody."""
     import httpx
 
-    return httpx.create_ssl_context()
+    return httpx.create_ssl_context() if is_needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -1,6 +1,8 @@
 """One call of a gated function, as a script: ask, answer hooks, wait, claim, run the body and report."""
 
 import asyncio
+import logging
+import math
 import os
 import secrets
 import socket
@@ -27,6 +29,8 @@ from narrows.problems import Problem, TooOften, Unavailable
 from narrows.values import codec, round_trip
 from narrows.values.codec import Arguments, Json
 
+log = logging.getLogger("narrows")
+
 _MOST_ANSWERS = 8
 _SHORT_PAUSE_SECONDS = 5
 """A pause of Narrows' own that is this short, as before a failed hook is tried again, does not count as waiting."""
@@ -43,6 +47,8 @@ class CallOptions:
     reason: str = ""
     evidence: Sequence[object] = ()
     on_behalf_of: str | None = None
+    waits_for_people: bool = True
+    """False for an agent's call, which pauses the agent as soon as a person is needed."""
 
 
 class Write:
@@ -68,6 +74,7 @@ class Write:
         self._looked_up: set[str] = set()
 
     def script(self) -> Script[Applied[Any]]:
+        """Make the call for the application's own code: return what was applied, or raise."""
         status = yield from operations.ask(self._app, self._asked, self._key)
         try:
             status = yield from self._follow(status)
@@ -80,6 +87,15 @@ class Write:
                 raise Stale(problem.detail) if problem.code == "tool_changed" else problem from None
             status = self._ran.status
         return self._result(status)
+
+    def script_for_status(self) -> Script[CallerStatus]:
+        """Make the call for a model, and return its status. An error of the body is logged, and never raised."""
+        status = yield from operations.ask(self._app, self._asked, self._key)
+        try:
+            return (yield from self._follow(status))
+        finally:
+            if self._ran and self._ran.outcome.state == "unknown":
+                log.error("Call %s of %s raised an error.", status.id, self._tool.name, exc_info=self._ran.error)
 
     def _ask(self, arguments: Arguments, given: Collection[str]) -> Ask:
         tool, options = self._tool, self._options
@@ -146,25 +162,14 @@ class Write:
         pause, left = status.claim_in, None if self._until is None else self._until - time.monotonic()
         is_short = pause is not None and pause <= _SHORT_PAUSE_SECONDS
         is_with_owner = pause is None and status.needs_person and status.state in ("unknown", "applied")
-        if is_with_owner or (left is not None and left <= 0 and not is_short):
+        is_out_of_time = left is not None and left <= 0
+        stops_for_person = status.needs_person and not self._options.waits_for_people
+        if is_with_owner or ((is_out_of_time or stops_for_person) and not is_short):
             return None
         limits_on_wait = (api.LONGEST_POLL_SECONDS, pause, None if is_short else left)
         seconds = min(each for each in limits_on_wait if each is not None)
-        later = yield from self._look(status, seconds)
+        later = yield from _look(self._app, status.id, seconds, self._until or math.inf)
         return later.model_copy(update={"step": "claim"}) if later.step == "wait" and seconds == pause else later
-
-    def _look(self, status: CallerStatus, seconds: float) -> Script[CallerStatus]:
-        """Wait at the server, and outlast its restart."""
-        failing_since = None
-        while True:
-            try:
-                return (yield from operations.look(self._app, status.id, seconds))
-            except (Unavailable, TooOften):
-                now = time.monotonic()
-                failing_since = failing_since or now
-                if now > min(failing_since + _OUTAGE_SECONDS, self._until or float("inf")):
-                    raise
-            yield Pause(1)
 
     def _withdraw(self, status: CallerStatus) -> Script[None]:
         """Take back a call that nobody can ask for again, so that no one is left to decide it."""
@@ -206,6 +211,18 @@ class Write:
         )
 
 
+def wait_for_decision(connection: Connection, call_id: api.Id, timeout: float | None) -> Script[bool]:
+    """Wait until the call needs no person, and return whether that came in time. Nothing is claimed."""
+    until = time.monotonic() + (math.inf if timeout is None else timeout)
+    while True:
+        seconds = min(max(until - time.monotonic(), 0), api.LONGEST_POLL_SECONDS)
+        status = yield from _look(connection.app, call_id, seconds, until)
+        if status.step != "wait" or not status.needs_person:
+            return True
+        if time.monotonic() >= until:
+            return False
+
+
 def look_up_all(connection: Connection, local: Mapping[str, object]) -> Script[list[CallStatus]]:
     """Look up each of the app's writes whose outcome is unknown, and return what has become of them."""
     connection.prepare()
@@ -226,6 +243,20 @@ def look_up(connection: Connection, status: CallerStatus, local: Mapping[str, ob
         if status.question is None:
             return status
         answers = [(yield from hook_answers.answer(tool, status, status.question, local))]
+
+
+def _look(app: str, call_id: api.Id, seconds: float, until: float) -> Script[CallerStatus]:
+    """Wait at the server, and outlast its restart. `until` is when to give up, on the monotonic clock."""
+    failing_since = None
+    while True:
+        try:
+            return (yield from operations.look(app, call_id, seconds))
+        except (Unavailable, TooOften):
+            now = time.monotonic()
+            failing_since = failing_since or now
+            if now > min(failing_since + _OUTAGE_SECONDS, until):
+                raise
+        yield Pause(1)
 
 
 def _stated(item: object) -> StatedEvidence:

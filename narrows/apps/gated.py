@@ -1,15 +1,17 @@
 """A gated function, as the application calls it."""
 
 import copy
+import inspect
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Generic, ParamSpec, Self, TypeVar
 
-from narrows.apps import conversation, performing
+from narrows.apps import conversation, operations, performing
 from narrows.apps.connection import Connection
 from narrows.apps.conversation import CallOptions
 from narrows.apps.declaring import AppTool
 from narrows.apps.performing import Script
+from narrows.apps.protocol import CallerStatus
 from narrows.definitions import context
 from narrows.definitions.calls import Applied
 from narrows.definitions.tools import GivenEvidence
@@ -82,22 +84,39 @@ class Gated(Pinned):
         with_options._options = replace(self._options, **changes)
         return with_options
 
-    def script_for_data(self, sent: Mapping[str, Json], local: Mapping[str, object]) -> Script[Applied[Any]]:
-        """Return the script of a call whose arguments are JSON, as a model gives them. `performing` carries it out."""
+    def local_values(self, given: Mapping[str, object]) -> dict[str, Any]:
+        """Return a value for each local parameter: a method's object, the given value, or else its default."""
+        own_object = dict(zip(inspect.signature(self.tool.body).parameters, self._bound, strict=False))
+        return self.tool.local_values({**given, **own_object})
+
+    def script_for_data(self, sent: Mapping[str, Json], local: Mapping[str, object]) -> Script[CallerStatus]:
+        """Return the script of a model's call, whose arguments are JSON. It ends as soon as a person is needed."""
         self.connection.prepare()
-        return self._script(self.tool.parameters.receive(sent), sent, self.tool.local_values(local))
+        self.tool.parameters.require_not_sent(sent)
+        given = yield from self._with_person(sent)
+        options = replace(self._options, waits_for_people=False)
+        write = self._write(self.tool.parameters.receive(given), given, self.local_values(local), options)
+        return (yield from write.script_for_status())
 
     def _script_for(self, positional: tuple[object, ...], keywords: dict[str, object]) -> Script[Applied[Any]]:
         self.connection.prepare()
-        given, local = self.tool.split((*self._bound, *positional), keywords)
-        return self._script(self.tool.parameters.normalise(given), given, local)
+        shown, local = self.tool.split((*self._bound, *positional), keywords)
+        given = yield from self._with_person(shown)
+        return (yield from self._write(self.tool.parameters.normalise(given), given, local, self._options).script())
 
-    def _script(
-        self, arguments: dict[str, Json], given: Collection[str], local: dict[str, Any]
-    ) -> Script[Applied[Any]]:
+    def _with_person(self, given: Mapping[str, Any]) -> Script[Mapping[str, Any]]:
+        """Return the arguments with those that come from the token."""
+        if not self.tool.parameters.from_token:
+            return given
+        app = yield from operations.info(self.connection.app)
+        return self.tool.parameters.filled(given, app.person)
+
+    def _write(
+        self, arguments: dict[str, Json], given: Collection[str], local: dict[str, Any], options: CallOptions
+    ) -> conversation.Write:
         if context.is_in_run():
             raise NotAllowed(f"{self.tool.name} is an app's, and a replay would run it again. A job needs @tool.write.")
-        return conversation.Write(self.connection, self.tool, arguments, given, local, self._options).script()
+        return conversation.Write(self.connection, self.tool, arguments, given, local, options)
 
 
 class AppWrite(Gated, Generic[P, R]):

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
 from narrows import limits
+from narrows.apps import local_values
 from narrows.apps.declaring import AppTool
 from narrows.apps.performing import Invoke, Script
 from narrows.apps.protocol import Answer, CallerStatus, Question
@@ -34,7 +35,9 @@ def answer(tool: AppTool, status: CallerStatus, question: Question, local: Mappi
 
 def invoke(tool: AppTool, name: HookName, values: Mapping[str, object], current: CurrentCall) -> Invoke:
     hook = tool.hooks[name]
-    return Invoke(lambda: hook(values), current, inspect.iscoroutinefunction(hook.function))
+    needed = {each: values[each] for each in hook.needs if each in values}
+    is_async = inspect.iscoroutinefunction(hook.function)
+    return Invoke(local_values.bound(hook.function, needed, is_async), current, is_async)
 
 
 def receipt_of(tool: AppTool, status: CallerStatus) -> Any:

@@ -6,7 +6,8 @@ import httpx
 import pytest
 
 from narrows import Client
-from narrows.adapters.core import is_rejection, remote_tools
+from narrows.adapters.core import is_rejection
+from narrows.adapters.sources import offered_tools
 from narrows.client import transport
 from narrows_server.approvals.models import Request
 from narrows_server.principals import tokens
@@ -23,7 +24,7 @@ def agent(site, world, deploy):
 
 
 def refund(client, **options):
-    return remote_tools(client, "payments", {"wait": 0, **options})[1]
+    return offered_tools(client, "payments", {"wait": 0, **options})[1]
 
 
 def test_a_resume_under_another_run_finds_the_call_that_was_made(world, agent):
@@ -50,7 +51,7 @@ def test_a_denial_and_a_mistake_are_told_to_the_model_and_do_not_pause(world, ag
 @pytest.mark.parametrize("fault", ["away", "token", 200, 302, 400, 408])
 def test_a_write_whose_fate_cannot_be_learnt_pauses_and_a_read_fails(world, agent, monkeypatch, fault):
     monkeypatch.setattr(transport, "_PAUSES", ())
-    read, write = remote_tools(agent, "payments", {"wait": 0})
+    read, write = offered_tools(agent, "payments", {"wait": 0})
     write.use(REFUND, "here")
     if fault == "token":
         tokens.revoke("command:test", world.agent)
@@ -95,7 +96,7 @@ def test_only_a_no_is_a_rejection():
 
 def test_a_misspelt_option_is_refused():
     with Client("http://127.0.0.1:1", "unused") as client, pytest.raises(TypeError, match="no option on_behalf="):
-        remote_tools(client, "payments", {"on_behalf": "someone"})
+        offered_tools(client, "payments", {"on_behalf": "someone"})
 
 
 @pytest.mark.embedded

@@ -1,6 +1,6 @@
 import asyncio
 
-from common import AGREES, FOLDER, RESUMES, client, report, script
+from common import AGREES, FOLDER, OPTIONS, RESUMES, SOURCE, report, script
 from google.adk.agents import LlmAgent
 from google.adk.models import BaseLlm, LlmResponse
 from google.adk.runners import Runner
@@ -20,7 +20,7 @@ class Scripted(BaseLlm):
 
 async def main():
     pauses = []
-    gated = tools(client, "bank", on_pause=pauses.append)
+    gated = tools(*SOURCE, on_pause=pauses.append, **OPTIONS)
     agent = LlmAgent(name="payer", model=Scripted(model="scripted"), tools=gated)
     sessions, where = SqliteSessionService(str(FOLDER / "sessions.db")), {"user_id": "one", "session_id": "one"}
     runner = Runner(app_name="bank", agent=agent, session_service=sessions, auto_create_session=True)

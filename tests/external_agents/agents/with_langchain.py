@@ -1,4 +1,4 @@
-from common import AGREES, FOLDER, RESUMES, client, report, script
+from common import AGREES, FOLDER, OPTIONS, RESUMES, SOURCE, report, script
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
@@ -22,7 +22,7 @@ class Model(BaseChatModel):
 
 
 with SqliteSaver.from_conn_string(str(FOLDER / "graph.db")) as saver:
-    agent = create_agent(Model(), tools(client, "bank"), checkpointer=saver)
+    agent = create_agent(Model(), tools(*SOURCE, **OPTIONS), checkpointer=saver)
     given = Command(resume=AGREES) if RESUMES else {"messages": "Pay what is owed."}
     result = agent.invoke(given, {"configurable": {"thread_id": "one"}})
 if "__interrupt__" in result:

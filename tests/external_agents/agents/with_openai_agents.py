@@ -2,7 +2,7 @@ import asyncio
 import json
 
 from agents import Agent, Model, ModelResponse, Runner, RunState, Usage, set_tracing_disabled
-from common import AGREES, FOLDER, RESUMES, STATE, client, report, script
+from common import AGREES, FOLDER, OPTIONS, RESUMES, SOURCE, STATE, report, script
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
 
 from narrows.adapters.openai_agents import ready, tools
@@ -28,7 +28,7 @@ class Scripted(Model):
 
 async def main():
     pauses, conversation = [], FOLDER.name.partition("-")[0]
-    gated = tools(client, "bank", conversation=conversation, on_pause=pauses.append)
+    gated = tools(*SOURCE, conversation=conversation, on_pause=pauses.append, **OPTIONS)
     agent = Agent(name="payer", model=Scripted(), tools=gated)
     given = "Pay what is owed."
     if RESUMES:

@@ -1,6 +1,6 @@
 import json
 
-from common import AGREES, RESUMES, STATE, client, report, script
+from common import AGREES, OPTIONS, RESUMES, SOURCE, STATE, report, script
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelMessagesTypeAdapter
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart, ToolReturnPart
 from pydantic_ai.models.function import FunctionModel
@@ -13,7 +13,7 @@ def model(messages, info):
     return ModelResponse([TextPart(step) if isinstance(step, str) else ToolCallPart(step[1], step[2], step[0])])
 
 
-agent = Agent(FunctionModel(model), tools=tools(client, "bank"), output_type=[str, DeferredToolRequests])
+agent = Agent(FunctionModel(model), tools=tools(*SOURCE, **OPTIONS), output_type=[str, DeferredToolRequests])
 if RESUMES:
     saved = json.loads(STATE.read_text())
     history = ModelMessagesTypeAdapter.validate_json(saved["history"])

@@ -1,6 +1,6 @@
 import json
 
-from common import AGREES, FOLDER, RESUMES, STATE, client, report, script
+from common import AGREES, FOLDER, OPTIONS, RESUMES, SOURCE, STATE, report, script
 from strands import Agent
 from strands.models import Model
 from strands.session import SnapshotSessionManager
@@ -33,7 +33,7 @@ class Scripted(Model):
 
 
 session = SnapshotSessionManager("one", storage=LocalFileStorage(str(FOLDER)))
-agent = Agent(Scripted(), tools=tools(client, "bank"), session_manager=session, callback_handler=None)
+agent = Agent(Scripted(), tools=tools(*SOURCE, **OPTIONS), session_manager=session, callback_handler=None)
 if RESUMES:
     result = agent(
         [{"interruptResponse": {"interruptId": each, "response": AGREES}} for each in STATE.read_text().split()]
