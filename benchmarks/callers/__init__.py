@@ -1,0 +1,1 @@
+"""An app's callers under kills and races, counted at their target."""
