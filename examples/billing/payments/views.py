@@ -31,7 +31,8 @@ def refund(payment_id: int, ticket: int, cents: int) -> int:
         raise Declined(f"Only {payment.left_cents} cents are left.")
     payment.refunded_cents += cents
     payment.save()
-    return Refund.objects.create(payment=payment, ticket=ticket, cents=cents).pk
+    refund_id: int = Refund.objects.create(payment=payment, ticket=ticket, cents=cents).pk
+    return refund_id
 
 
 @require_GET
