@@ -16,6 +16,7 @@ CLIENT_TIMEOUT_SECONDS = 86_400
 _LONGEST_WAIT_SECONDS = CLIENT_TIMEOUT_SECONDS - 3_600
 _DEFAULT_WAIT_SECONDS = 300
 _TICK_SECONDS = 0.25
+_STOPPING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")]
 
 
 class Stopped(BaseException):
@@ -29,7 +30,7 @@ class Deadline:
         self._parent = os.getppid()
         self._is_armed = True
         self.set(seconds)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        for number in _STOPPING_SIGNALS:
             signal.signal(number, lambda *_: self._stop("The hook was told to stop."))
         signal.signal(signal.SIGALRM, lambda *_: self.check())
         signal.setitimer(signal.ITIMER_REAL, _TICK_SECONDS, _TICK_SECONDS)
@@ -49,6 +50,9 @@ class Deadline:
         """Let the process end undisturbed."""
         self._is_armed = False
         signal.setitimer(signal.ITIMER_REAL, 0)
+        # Python drops its handlers as it shuts down, and a signal would then replace the exit code.
+        for number in _STOPPING_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
 
     def _stop(self, why: str) -> None:
         if self._is_armed:

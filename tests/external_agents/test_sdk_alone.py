@@ -49,3 +49,10 @@ def test_it_builds_and_calls_a_toolset_with_only_the_libraries_that_it_declares(
         )
     assert (used.stderr, used.stdout) == ("", "1000\n")
     assert (packages / "narrows/py.typed").is_file()
+
+    # Its `narrows` command installs a hook that runs, and with no rules to go by denies.
+    command = [environment / "bin/python", packages / "bin/narrows"]
+    options = {"env": {"HOME": str(tmp_path)}, "cwd": tmp_path, "capture_output": True, "text": True}
+    assert "login" in subprocess.run([*command, "--help"], **options).stdout
+    subprocess.run([*command, "hook", "install", "claude"], check=True, **options)
+    assert "The hook has no token" in subprocess.run([*command, "hook", "check", "claude"], **options).stdout

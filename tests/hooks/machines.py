@@ -39,10 +39,9 @@ class Gate:
         [found] = self.person.items("calls", run=request["run"])
         return found
 
-    def history(self, request):
-        """Return all that is recorded of the request's run, as text."""
-        paths = (f"/runs/{request['run']}/events", f"/runs/{request['run']}/writes", f"/requests/{request['id']}")
-        return json.dumps([self.person.json("GET", path) for path in paths])
+    def has_stored(self, text):
+        files = (path for path in (self.install.folder / "home").iterdir() if path.is_file())
+        return any(text.encode() in path.read_bytes() for path in files)
 
     def approve(self, request):
         if request["kind"] == "destructive":

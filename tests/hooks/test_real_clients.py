@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.programs import Process
+from narrows.coding_agents.setup.settings import LAYOUTS
 from tests.hooks.machines import PUSH, SDK
 from tests.hooks.real_clients import CLIENTS
 from tests.hooks.scripted_model import ScriptedModel
@@ -41,6 +42,12 @@ class Agent:
 
     def begin(self, command, **more):
         self.model.call(*self.client.shell(command, **more))
+
+    def request(self, gate):
+        """Wait until the call is held, and return its request."""
+        until(lambda: len(self.model.turns) > self._turns or gate.requests(self.machine, state="pending"), "a request")
+        assert len(self.model.turns) == self._turns, self.model.last_result
+        return gate.pending(self.machine)
 
     def result(self):
         """Wait for the call to end, and return what the model is told."""
@@ -92,7 +99,7 @@ def test_a_push_runs_only_after_approval_in_a_browser_and_is_recorded_as_it_ende
     assert gate.requests(machine) == []
 
     agent.begin(PUSH)
-    gate.person.vote(gate.pending(machine), "deny", reason="Not before the review.")
+    gate.person.vote(agent.request(gate), "deny", reason="Not before the review.")
     assert "Not before the review." in agent.result()
     assert not machine.has_pushed
 
@@ -100,14 +107,14 @@ def test_a_push_runs_only_after_approval_in_a_browser_and_is_recorded_as_it_ende
     refusing.write_text("#!/bin/sh\necho the remote says no\nexit 1\n")
     refusing.chmod(0o755)
     agent.begin(PUSH)
-    gate.approve(failing := gate.pending(machine))
+    gate.approve(failing := agent.request(gate))
     assert "the remote says no" in agent.result()
     assert gate.call(failing)["state"] == "failed"
     assert "exited with code 1" in gate.call(failing)["reason"]
     refusing.unlink()
 
     agent.begin(PUSH)
-    request = gate.pending(machine)
+    request = agent.request(gate)
     page.goto(request["url"])
     for shown in (PUSH, str(machine.project), machine.git("rev-parse", "HEAD")):
         expect(page.locator("main")).to_contain_text(shown)
@@ -120,22 +127,22 @@ def test_a_push_runs_only_after_approval_in_a_browser_and_is_recorded_as_it_ende
 
 def test_a_crashed_hook_leaves_the_remote_unchanged_and_the_hooks_settings_cannot_be_edited(agent, machine, gate):
     agent.start()
-    settings = machine.project / f".{agent.client.name}/hooks.json"
+    settings = LAYOUTS[agent.client.name].path(machine.project)
     agent.model.call(*agent.client.write(settings, "{}\n"))
-    edit = gate.pending(machine)
+    edit = agent.request(gate)
     assert "+{}" in edit["arguments"]["diff"]
     gate.person.vote(edit, "deny", reason="Leave it on.")
     assert "Leave it on." in agent.result()
     assert not settings.exists()
 
     agent.begin(PUSH)
-    request = gate.pending(machine)
+    request = agent.request(gate)
     agent.hook_process().send_signal(signal.SIGKILL)
-    assert "Narrows did not let this call run." in agent.result()
+    assert "Narrows did not let this call run" in agent.result()
 
     gate.approve(request)
     agent.environment.unlink()
-    assert "Narrows did not let this call run." in agent.run(PUSH)
+    assert "Narrows did not let this call run" in agent.run(PUSH)
     assert not machine.has_pushed
 
 
@@ -147,7 +154,7 @@ def test_a_timeout_and_a_stopped_server_leave_the_remote_unchanged_and_a_retry_j
     assert not machine.has_pushed
 
     gate.approve(request)
-    gate.process.kill()
+    gate.process.terminate()
     try:
         assert "Narrows did not answer" in agent.run(PUSH)
         assert not machine.has_pushed
@@ -155,6 +162,19 @@ def test_a_timeout_and_a_stopped_server_leave_the_remote_unchanged_and_a_retry_j
     finally:
         gate.start()
 
-    agent.run(PUSH)
-    assert machine.has_pushed
+    told = agent.run(PUSH)
+    assert machine.has_pushed, told
     assert [each["state"] for each in gate.requests(machine)] == ["used"]
+
+
+@pytest.mark.parametrize("agent", CLIENTS[:1], ids=["claude"], indirect=True)
+def test_claude_codes_own_permission_check_still_applies_and_its_refusal_is_recorded(agent, machine, gate):
+    agent.start()
+    settings = LAYOUTS["claude"].path(machine.project)
+    agent.model.call(*agent.client.write(settings, "{}\n"))
+    gate.approve(request := agent.request(gate))
+
+    agent.result()
+
+    assert not settings.exists()
+    assert gate.call(request)["state"] == "not_applied"

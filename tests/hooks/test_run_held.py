@@ -8,6 +8,7 @@ import signal
 import psutil
 import pytest
 
+from narrows.hook_rules.defaults import RULES
 from tests.hooks.machines import SDK
 from tests.support.programs import free_port, until
 
@@ -17,6 +18,8 @@ SUCCESS = {"hook_event_name": "PostToolUse", "tool_response": {"stdout": "token=
 def allowed(machine, gate, client, payload):
     """Have the call approved and claimed, and return its request."""
     hook = machine.start_hook(client, payload)
+    until(lambda: hook.poll() is not None or gate.requests(machine, state="pending"), "a request")
+    assert hook.poll() is None, hook.stderr.read()
     request = gate.pending(machine)
     gate.approve(request)
     _, said = hook.communicate(timeout=90)
@@ -36,7 +39,8 @@ def test_an_approval_lets_a_command_run_once_and_its_output_is_not_recorded(mach
 
     assert (after.returncode, after.stdout, after.stderr) == (0, "", "")
     assert gate.call(request)["state"] == "applied"
-    assert "Zq8vK2mX9pL4wR7t" not in gate.history(request)
+    assert gate.has_stored(str(machine.project))
+    assert not gate.has_stored("Zq8vK2mX9pL4wR7t")
     assert machine.hook("claude", payload).returncode == 2
     assert states(machine, gate) == ["used", "pending"]
 
@@ -174,7 +178,7 @@ def test_gemini_does_not_report_a_later_equal_command_as_the_one_that_was_approv
     request = allowed(machine, gate, "gemini", payload)
     # Gemini CLI refuses that one, with no after-hook. By the next, the rules no longer hold it.
     [copy] = machine.home.glob(".config/narrows/hook/*/rules.json")
-    copy.write_text(json.dumps(json.loads(copy.read_text()) | {"rules": {"format": 1, "rules": []}}))
+    copy.write_text(json.dumps({"app": "agents", "rules": RULES | {"holds": []}}))
 
     assert machine.hook("gemini", payload).returncode == 0
     response = {"llmContent": "Output: (empty)\nProcess Group PGID: 7"}

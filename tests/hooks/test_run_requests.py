@@ -3,7 +3,7 @@
 import pytest
 
 from narrows.coding_agents.clients import CLIENTS
-from narrows.coding_agents.held import masking, request, shell_words
+from narrows.coding_agents.held import commands, masking, request
 from narrows.hook_rules.judge import Hold
 from tests.hooks.machines import PUSH
 
@@ -41,7 +41,7 @@ def test_a_request_shows_the_command_and_where_it_would_run_without_the_remotes_
         "repository": "git.example/acme/shop",
         "branch": "main",
         "commit": head,
-        "refs": {"refs/heads/main": head},
+        "context": {"refs/heads/main": head},
     }
     assert shown.items() <= ask.arguments.items()
     assert SECRET not in ask.model_dump_json()
@@ -159,5 +159,5 @@ def test_a_mask_hides_nothing_that_would_run(command, shown):
 
 
 def test_only_a_lone_ampersand_starts_background_work():
-    assert shell_words.starts_background_work("nohup terraform apply > log 2>&1 &")
-    assert not shell_words.starts_background_work("git commit -m 'a & b' && git push &> log; echo $((1 & 2))")
+    assert commands.starts_background_work("nohup terraform apply > log 2>&1 &")
+    assert not commands.starts_background_work("git commit -m 'a & b' && git push &> log; echo $((1 & 2))")

@@ -15,7 +15,7 @@ from narrows.coding_agents.attempts import Attempt, Attempts
 from narrows.coding_agents.calls import Denial, Ending, ToolCall
 from narrows.coding_agents.clients.base import Client, Payload
 from narrows.coding_agents.deadline import Deadline, Stopped
-from narrows.coding_agents.held import reports, request, shell_words
+from narrows.coding_agents.held import commands, reports, request
 from narrows.coding_agents.held.connection import connect, without_retries
 from narrows.coding_agents.server import Server
 from narrows.hook_rules.judge import Hold
@@ -72,7 +72,9 @@ class HeldCall:
                 status = claimed
             if status.step not in ("wait", "claim"):
                 raise Denial(_ended(status))
-            seconds_left = ends_at - time.monotonic()
+            # However short the wait, it allows for a moment's pause of the server's own, as just after a vote.
+            is_nearly_ready = status.state == "waiting" and status.claim_in is not None and not status.needs_person
+            seconds_left = ends_at - time.monotonic() + (_GRACE_SECONDS / 2 if is_nearly_ready else 0)
             if seconds_left <= 0:
                 raise Denial(self._still_waiting(status))
             time.sleep(_PAUSE_SECONDS)
@@ -94,7 +96,7 @@ class HeldCall:
             input_digest=self.call.input_digest,
             transcript=str(self.payload.get("transcript_path") or ""),
             tool_use_id=str(self.payload.get("tool_use_id") or ""),
-            starts_background_work=shell_words.starts_background_work(self.call.command),
+            starts_background_work=commands.starts_background_work(self.call.command),
         )
         claim = Claim(tool=asked.tool, caller=attempt.caller)
         deadline.check()

@@ -42,7 +42,7 @@ class Repository:
         """Return what each branch or tag that the words name points to, or all of them for a word such as `--all`."""
         listed = _git(self.root, "for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags")
         refs = dict(line.split(" ") for line in listed.splitlines())
-        if any(word in _OPTIONS_FOR_MANY_REFS or "*" in word or "$" in word for word in words):
+        if any(word in _OPTIONS_FOR_MANY_REFS or "*" in word for word in words):
             return refs
         names = {re.split(r"[:~^]", word.removeprefix("+"))[0] for word in words}
         named = {ref: at for ref, at in refs.items() if names & {ref, *ref.split("/", 1), ref.split("/", 2)[2]}}

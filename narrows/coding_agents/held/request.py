@@ -41,9 +41,7 @@ _TOOLS = {
             "held_parts": _parameter("The parts of the command that the rules hold.", "array"),
             **_COMMON,
             "commit": _parameter("The commit that is checked out."),
-            "refs": _parameter("What the branches and tags that the command names point to.", "object"),
-            "kube_context": _parameter("The Kubernetes context that is used if the command names none."),
-            "terraform_workspace": _parameter("The selected Terraform workspace."),
+            "context": _parameter("The refs that it names, and the current cluster or workspace.", "object"),
         },
     ),
     "edit": (
@@ -65,10 +63,7 @@ def describe(client: Client, call: ToolCall, holds: list[Hold], token: str) -> A
         "held_because": list(dict.fromkeys(hold.reason for hold in holds)),
         "rules": list(dict.fromkeys(hold.rule for hold in holds)),
         "directory": str(call.directory),
-        # These two are always there, so that a rule can use them.
-        "repository": "",
-        "branch": "",
-        **{name: value for name, value in around.shown.items() if value},
+        **around.shown,
         "machine": socket.gethostname(),
         "client": client.name,
     }

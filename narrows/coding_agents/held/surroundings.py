@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from narrows.coding_agents.calls import ToolCall
-from narrows.coding_agents.held import shell_words
+from narrows.coding_agents.held import commands
+from narrows.coding_agents.held.commands import Part
 from narrows.coding_agents.held.repositories import Repository
-from narrows.coding_agents.held.shell_words import Invocation
 from narrows.hook_rules.judge import Hold
 
 # Files that tell a program what to do. A log or a database changes by itself, and its approval could never be used.
@@ -30,50 +30,44 @@ def of(call: ToolCall, holds: list[Hold]) -> Surroundings:
     if call.kind == "shell":
         return _of_command(call, holds)
     repository = Repository.around(call.directory)
-    shown = {"repository": repository.name(), "branch": repository.branch} if repository else {}
+    shown = {"repository": repository.name() if repository else "", "branch": repository.branch if repository else ""}
     return Surroundings(shown, [_file_digest(path) for path in call.paths])
 
 
 def _of_command(call: ToolCall, holds: list[Hold]) -> Surroundings:
-    invocations = shell_words.invocations(call.command, call.directory)
-    programs = {hold.program for hold in holds}
-    held = _held_invocation(invocations, holds[0]) or Invocation([], call.directory)
-    shown: dict[str, Any] = {}
-    unshown: list[object] = [_named_files(each) for each in invocations]
+    programs, held_texts = {hold.program for hold in holds}, {hold.part for hold in holds}
+    parts = commands.parts(call.command, call.directory, programs)
+    alike = [part for part in parts if part.text == holds[0].part]
+    # Of `sudo git push` and the `git push` that it starts, the rule held the one with its program.
+    held = min(alike, key=lambda part: part.program != holds[0].program, default=None)
+    directory = held.directory if held else call.directory
+    context: dict[str, str] = {}
+    shown: dict[str, Any] = {"repository": "", "branch": "", "commit": "", "context": context}
+    unshown: list[object] = [_named_files(part) for part in parts]
 
-    repository = Repository.around(held.directory) if held.directory else None
+    repository = Repository.around(directory) if directory else None
     if repository:
-        git_words = held.words if holds[0].program == "git" else []
+        git_words = held.words if held and held.program == "git" else []
         shown |= {"repository": repository.name(git_words), "branch": repository.branch, "commit": repository.commit}
         refs = repository.refs(git_words)
         if len(refs) <= _MOST_REFS_SHOWN:
-            shown["refs"] = refs
-    # A push sends only commits, unless something before it makes one.
-    only_pushes = programs == {"git"} and all("push" in each.words for each in invocations[: _end(invocations, held)])
-    directories = {call.directory, *(each.directory for each in invocations if each.directory)}
-    for each in sorted(filter(None, set(map(Repository.around, directories))), key=str):
-        unshown.append(_repository_state(each, invocations, with_files=not only_pushes))
+            context |= refs
+    if programs & {"kubectl", "k", "oc", "helm", "helmfile", "flux"}:
+        context["kubernetes"] = _kube_context()
+    if programs & {"terraform", "tf", "tofu"} and directory:
+        context["terraform"] = _text(directory / ".terraform/environment").strip() or "default"
 
-    if programs & {"kubectl", "helm"}:
-        shown["kube_context"] = _kube_context()
-    if programs & {"terraform", "tofu"} and held.directory:
-        shown["terraform_workspace"] = _text(held.directory / ".terraform/environment").strip()
+    # A push sends only commits, unless something before it makes one.
+    last_held = max((place for place, part in enumerate(parts) if part.text in held_texts), default=len(parts))
+    only_pushes = all(part.is_push or part.program == "cd" for part in parts[: last_held + 1])
+    directories = {part.directory or call.directory for part in parts if part.program != "cd"}
+    for each in sorted(filter(None, set(map(Repository.around, directories))), key=str):
+        unshown.append(_repository_state(each, parts, with_files=not only_pushes))
     return Surroundings(shown, unshown)
 
 
-def _held_invocation(invocations: list[Invocation], hold: Hold) -> Invocation | None:
-    """Return the invocation that is most like the part of the command that was held."""
-    held_words = {word for each in shell_words.invocations(hold.part, Path()) for word in each.words}
-    return min(invocations, key=lambda each: len(held_words ^ set(each.words)), default=None)
-
-
-def _end(invocations: list[Invocation], held: Invocation) -> int:
-    """Return how many invocations there are up to the last push, or up to the held one."""
-    return max((n for n, each in enumerate(invocations, 1) if each is held or "push" in each.words), default=0)
-
-
-def _repository_state(repository: Repository, invocations: list[Invocation], *, with_files: bool) -> list[object]:
-    words = [word for each in invocations if "git" in each.words for word in each.words]
+def _repository_state(repository: Repository, parts: list[Part], *, with_files: bool) -> list[object]:
+    words = [word for part in parts if part.program == "git" for word in part.words]
     state: list[object] = [repository.branch, repository.commit, repository.refs(words), repository.push_settings()]
     if with_files:
         state.append({name: _file_digest(repository.root / name) for name in repository.changed_files()})
@@ -81,10 +75,9 @@ def _repository_state(repository: Repository, invocations: list[Invocation], *, 
     return state
 
 
-def _named_files(invocation: Invocation) -> list[str]:
-    directory = invocation.directory
-    names = [word.rpartition("=")[2].removeprefix("file://").removeprefix("@") for word in invocation.words]
-    return [_file_digest(directory / name) for name in names if directory and _INSTRUCTIONS.fullmatch(name)]
+def _named_files(part: Part) -> list[str]:
+    names = [word.rpartition("=")[2].removeprefix("file://").removeprefix("@") for word in part.words]
+    return [_file_digest(part.directory / name) for name in names if part.directory and _INSTRUCTIONS.fullmatch(name)]
 
 
 def _kube_context() -> str:
