@@ -187,7 +187,8 @@ def test_calls_go_into_the_run_that_the_address_names(site, world, mcp):
 def test_the_endpoint_refuses_strangers_other_sites_and_large_bodies(site, world, mcp, limit):
     token = site.token(world.agent)
     assert post(site, token, Origin=site.url).status_code == 200
-    assert (post(site, "guess").status_code, post(site, "guess").headers["WWW-Authenticate"]) == (401, "Bearer")
+    challenge = f'Bearer resource_metadata="{site.url}/.well-known/oauth-protected-resource/mcp"'
+    assert (post(site, "guess").status_code, post(site, "guess").headers["WWW-Authenticate"]) == (401, challenge)
     assert post(site, token, Origin="https://elsewhere.example").json()["code"] == "wrong_origin"
     assert post(site, token, Host="elsewhere.example").json()["code"] == "wrong_host"
     assert post(site, token, "/mcp?run=x").status_code == 422

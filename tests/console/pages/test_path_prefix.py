@@ -32,7 +32,8 @@ from tests.support.world import PASSWORD
 pytestmark = [pytest.mark.embedded, pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")]
 
 PREFIX = "/tools/narrows"
-OWN_PATH = rf"/(?:{'|'.join(public_url.OWN_SEGMENTS)})\b"
+# A single sign-on provider has a /.well-known of its own, which a view names.
+OWN_PATH = rf"/(?:{'|'.join(public_url.OWN_SEGMENTS - {'.well-known'})})\b"
 
 
 def settings_for(url):
@@ -121,9 +122,13 @@ def test_no_address_on_any_page_leaves_the_prefix_or_leads_nowhere(http, console
                 kinds.add(kind)
                 waiting.append(f"{target.path}?{target.query}")
     reached |= {resolve(urlsplit(path).path.removeprefix(PREFIX)).route for path in waiting if "/static/" not in path}
-    pages = {route for route in routes(get_resolver().url_patterns) if not route.startswith("api/")}
+    for_programs = ("api/", "oauth/", ".well-known/")
+    pages = {route for route in routes(get_resolver().url_patterns) if not route.startswith(for_programs)}
     # A new page must be linked from one of these, or be added to them. Other tests open all but the set-up page.
-    assert pages - reached == {"healthz", "readyz", "accounts/sso/", "accounts/sso/callback/", "setup/<str:secret>/"}
+    assert pages - reached == {
+        *("healthz", "readyz", "accounts/sso/", "accounts/sso/callback/", "setup/<str:secret>/"),
+        *("accounts/device/", "accounts/authorize/", "rules/<str:job>/hook/"),
+    }
 
 
 def test_no_template_script_or_view_writes_out_a_path():
