@@ -1,6 +1,7 @@
 """Narrows runs jobs that stop at every write until a person has seen it and granted it.
 
-Declare tools with `tool` and jobs with `job`. `Client` calls a server, and `narrows.testing` tests jobs.
+`App` gates a function in your own code. Declare tools with `tool` and jobs with `job`.
+`Client` calls a server, and `narrows.testing` tests jobs.
 """
 
 from importlib import import_module
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from narrows.apps.app import App
+    from narrows.apps.gated import AppWrite, AsyncAppWrite
     from narrows.arguments.from_token import FromToken
     from narrows.arguments.narrowing import Higher, Lower, Ordered, Subset, Superset, Toward
     from narrows.client import AsyncClient, Client
@@ -47,7 +49,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "App",
+    "AppWrite",
     "Applied",
+    "AsyncAppWrite",
     "AsyncClient",
     "Budget",
     "Client",
@@ -114,6 +118,7 @@ __all__ = [
 # Each name is imported when it is first used. A coding agent's hook runs before every command, and needs none of them.
 _NAMES_BY_MODULE = {
     "apps.app": ("App",),
+    "apps.gated": ("AppWrite", "AsyncAppWrite"),
     "arguments.from_token": ("FromToken",),
     "arguments.narrowing": ("Higher", "Lower", "Ordered", "Subset", "Superset", "Toward"),
     "client": ("AsyncClient", "Client"),

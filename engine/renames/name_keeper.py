@@ -17,6 +17,7 @@ from narrows_server.engine.renames import planning, rewriting
 from narrows_server.runs import former_names, live_workers
 from narrows_server.runs.former_names import FormerNames, NameChange
 from narrows_server.runs.models import Job, Run
+from narrows_server.runs.states import Extent
 
 log = logging.getLogger(__name__)
 
@@ -88,8 +89,8 @@ class NameKeeper:
 def warn_of_orphaned_runs() -> None:
     """Log each job that has unfinished runs and no live worker. The usual cause is a rename with no `formerly=`."""
     offered = frozenset().union(*live_workers.offers_by_worker().values())
-    waiting = Run.objects.filter(finished_at=None).order_by("root_job").values_list("root_job", flat=True).distinct()
-    for job in waiting:
+    waiting = Run.objects.filter(finished_at=None).exclude(extent=Extent.CALLER)
+    for job in waiting.order_by("root_job").values_list("root_job", flat=True).distinct():
         if offered.isdisjoint({job_need(job), job_need(job, is_toolset=True)}):
             log.warning(
                 'No live worker has %s, which has unfinished runs. If it was renamed, add formerly="%s".', job, job

@@ -96,7 +96,9 @@ def finish(run_id: Id, result: object) -> Plan[RunStatus]:
 
 
 def signal(run_id: Id, name: str, value: object, key: str | None) -> Plan[None]:
-    yield ApiRequest(f"runs/{_id(run_id)}/signals/{quote(name, safe='')}", body={"value": _exact(value)}, key=checked_key(key))
+    yield ApiRequest(
+        f"runs/{_id(run_id)}/signals/{quote(name, safe='')}", body={"value": _exact(value)}, key=checked_key(key)
+    )
 
 
 def export(run_id: Id, hand_over: bool, format: str) -> Plan[dict[str, Any]]:

@@ -6,9 +6,8 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('runs', '0006_mcp'),
+        ("runs", "0006_mcp"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
@@ -28,39 +27,69 @@ class Migration(migrations.Migration):
             field=models.CharField(blank=True, default="", max_length=150),
         ),
         migrations.AddField(
-            model_name='attempt',
-            name='held_until',
+            model_name="attempt",
+            name="held_until",
             field=models.DateTimeField(null=True),
         ),
         migrations.AddField(
-            model_name='outsidecall',
-            name='described',
-            field=models.TextField(blank=True, default=''),
+            model_name="outsidecall",
+            name="described",
+            field=models.TextField(blank=True, default=""),
         ),
         migrations.CreateModel(
-            name='App',
+            name="App",
             fields=[
-                ('job', models.OneToOneField(on_delete=django.db.models.deletion.PROTECT, primary_key=True, related_name='app', serialize=False, to='runs.job')),
-                ('account', models.OneToOneField(on_delete=django.db.models.deletion.PROTECT, related_name='app', to=settings.AUTH_USER_MODEL)),
+                (
+                    "job",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        related_name="app",
+                        serialize=False,
+                        to="runs.job",
+                    ),
+                ),
+                (
+                    "account",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT, related_name="app", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='ToolVersion',
+            name="ToolVersion",
             fields=[
-                ('digest', models.CharField(max_length=64, primary_key=True, serialize=False)),
-                ('name', models.CharField(max_length=100)),
-                ('text', models.TextField()),
-                ('is_latest', models.BooleanField(default=False)),
-                ('app', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.PROTECT, related_name='tool_versions', to='runs.app')),
+                ("digest", models.CharField(max_length=64, primary_key=True, serialize=False)),
+                ("name", models.CharField(max_length=100)),
+                ("text", models.TextField()),
+                ("is_latest", models.BooleanField(default=False)),
+                (
+                    "app",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        related_name="tool_versions",
+                        to="runs.app",
+                    ),
+                ),
             ],
         ),
         migrations.AddField(
-            model_name='outsidecall',
-            name='tool_version',
-            field=models.ForeignKey(db_index=False, null=True, on_delete=django.db.models.deletion.PROTECT, related_name='+', to='runs.toolversion'),
+            model_name="outsidecall",
+            name="tool_version",
+            field=models.ForeignKey(
+                db_index=False,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="+",
+                to="runs.toolversion",
+            ),
         ),
         migrations.AddIndex(
-            model_name='toolversion',
-            index=models.Index(condition=models.Q(('is_latest', True)), fields=['app', 'name'], name='tool_version_latest'),
+            model_name="toolversion",
+            index=models.Index(
+                condition=models.Q(("is_latest", True)), fields=["app", "name"], name="tool_version_latest"
+            ),
         ),
     ]

@@ -37,6 +37,7 @@ from narrows_server.audit.models import Payload
 from narrows_server.console import startup
 from narrows_server.database import clock
 from narrows_server.engine.actions import apps, freeze_control, voting
+from narrows_server.engine.renames import name_keeper
 from narrows_server.runs.models import Attempt, Run, ToolVersion
 
 if TYPE_CHECKING:
@@ -489,3 +490,9 @@ def test_the_apps_pages_show_its_tools(billing, world):
     assert "Resume contract of <code>scale</code>" in browser.get("/jobs/billing/").text
     for path in ("/jobs/", "/freezes/", "/rules/billing/", f"/runs/{request.run_id}/", "/runs/"):
         assert "billing" in browser.get(path).text, path
+
+
+def test_a_worker_does_not_miss_an_app_among_its_jobs(billing, caplog):
+    billing.asked(refunds(billing.app()), [], "p1", 500)
+    name_keeper.warn_of_orphaned_runs()
+    assert "No live worker" not in caplog.text

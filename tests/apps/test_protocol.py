@@ -241,3 +241,10 @@ def test_the_samples_in_the_docs_run_against_a_server_with_no_jobs_file(install)
     assert shop().stdout.startswith(f"Waiting at {install.url}/requests/")
     approve()
     assert [shop().stdout, shop().stdout] == ["Refunded 200 cents 1\n"] * 2
+
+    (install.folder / "billing.py").write_text(samples("README.md", "python")[0])
+    with subprocess.Popen(
+        [sys.executable, "billing.py"], cwd=install.folder, env=env, stdout=subprocess.PIPE
+    ) as script:
+        approve()
+        assert script.communicate(timeout=60)[0] == b"Refunded 200 cents of p1\n"

@@ -53,7 +53,7 @@ def test_the_guides_phased_job_waits_for_its_signal(world, guide):
 @pytest.mark.embedded
 def test_the_api_pages_commands_lead_to_a_narrowed_write(install):
     find("curl", package="curl")
-    (install.folder / "jobs.py").write_text(samples("README.md", "python")[0])
+    (install.folder / "jobs.py").write_text(samples("README.md", "python")[1])
     agent, operator = install.account("agent", "agent"), install.account("operator", "operator")
     install.serve("jobs.py", "--allow-writes")
     _, start, listing, vote = samples("docs/api.md", "sh")[0].split("\n\n")
@@ -114,7 +114,7 @@ def test_the_scheduled_job_has_its_first_slot_on_a_weekday_morning(tmp_path, mon
 def test_the_toolset_pages_client_waits_for_its_narrowed_write(install):
     offer, use, use_in_one_run, _, credentials = samples("docs/toolsets.md", "python")
     vault = "class vault:\n    issue_token = staticmethod(lambda approvers: f'token for {approvers}')\n"
-    (install.folder / "jobs.py").write_text(samples("README.md", "python")[0] + vault + credentials + offer)
+    (install.folder / "jobs.py").write_text(samples("README.md", "python")[1] + vault + credentials + offer)
     bot, operator = install.account("bot", "agent", flags=["--job", "limits"]), install.account("operator", "operator")
     install.serve("jobs.py", "--allow-writes")
     env = install.env | {"NARROWS_URL": install.url, "NARROWS_TOKEN": bot.token}

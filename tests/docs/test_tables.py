@@ -57,7 +57,8 @@ def test_the_clients_methods():
 def test_settings_and_their_defaults():
     rows = table(REFERENCE, "Settings")
     read = in_source(r'environment\.\w+\("([A-Z_]+)"', "console/settings.py")
-    assert rows.keys() == {f"NARROWS_{name}" for name in {*read, "HOME", "CONFIG", "TOKEN", "MODELS", "SECRET_NAMES"}}
+    read_elsewhere = {"HOME", "CONFIG", "TOKEN", "MODELS", "SECRET_NAMES", "HOOK_WAIT_SECONDS"}
+    assert rows.keys() == {f"NARROWS_{name}" for name in read | read_elsewhere}
     for name, default in in_source(r'environment\.number\("([A-Z_]+)", (\d+)', "console/settings.py"):
         assert rows[f"NARROWS_{name}"][0] == default
     for name, default in in_source(r'(?:choice|text)\("([A-Z_]+)", "([^"]+)"', "console/*.py"):
@@ -103,6 +104,7 @@ def test_routes():
 def test_error_codes():
     sources = (
         "engine/actions/*.py",
+        "engine/callers/*.py",
         "engine/continuations/*.py",
         "*/queries.py",
         "console/api/*.py",
@@ -111,7 +113,8 @@ def test_error_codes():
     raised = in_source(r'(?:(?:Invalid|Conflict|NotFound|Forbidden|TooLarge)\(|respond\([\w.]+,)\s*"(\w+)"', *sources)
     documented = {code for row in table("docs/api.md", "Errors").values() for code in re.findall(r"\w+", row[0])}
     assert len(raised) > 20
-    assert raised - documented == set()
+    only_from_a_command = {"invalid_name", "name_taken"}
+    assert raised - documented == only_from_a_command
 
 
 def test_each_documented_error_code_is_raised_with_its_status():

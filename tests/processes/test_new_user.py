@@ -38,7 +38,7 @@ def installed(tmp_path_factory):
 @pytest.fixture
 def readme(install, installed):
     install.program = [installed]
-    (jobs,) = samples("README.md", "python")
+    _, jobs = samples("README.md", "python")
     (install.folder / "jobs.py").write_text(jobs)
     return jobs
 
