@@ -46,11 +46,12 @@ class _RulesHandler(BaseHTTPRequestHandler):
 
 def _milliseconds(event: str, command: str, home: Path, url: str) -> float:
     """Return how long the installed command takes, from the start of its shell to the exit."""
-    payload = {"hook_event_name": event, "cwd": str(home), "tool_name": "Bash", "tool_input": {"command": command}}
+    project = home / "project"
+    payload = {"hook_event_name": event, "cwd": str(project), "tool_name": "Bash", "tool_input": {"command": command}}
     installed = LAYOUTS["claude"].handlers(sys.executable)[event]["command"]
     env = {"HOME": str(home), "PATH": os.defpath, "NARROWS_URL": url, "NARROWS_TOKEN": "benchmark"}
     began = time.perf_counter()
-    subprocess.run(["/bin/sh", "-c", installed], input=json.dumps(payload).encode(), env=env, cwd=home, check=True)
+    subprocess.run(["/bin/sh", "-c", installed], input=json.dumps(payload).encode(), env=env, cwd=project, check=True)
     return (time.perf_counter() - began) * 1_000
 
 
@@ -61,6 +62,7 @@ def main(runs: int) -> None:
     with tempfile.TemporaryDirectory() as folder, HTTPServer(("127.0.0.1", 0), _RulesHandler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         home, url = Path(folder), f"http://127.0.0.1:{server.server_port}"
+        (home / "project").mkdir()
         _milliseconds("PreToolUse", "ls", home, url)
         [copy] = home.glob(".config/narrows/hook/*/rules.json")
 

@@ -35,7 +35,7 @@ class ToolCall(NamedTuple):
 class Ending(NamedTuple):
     """What the client says became of a call. It never has the call's output, which may hold secrets."""
 
-    state: Literal["applied", "not_applied", "not_sent", "failed", "unknown"]
+    state: Literal["applied", "not_applied", "failed", "unknown"]
     detail: str = ""
     exit_code: int | None = None
     is_running: bool = False

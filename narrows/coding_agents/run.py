@@ -9,8 +9,8 @@ from pathlib import Path
 from narrows.coding_agents import calls, rules_copy
 from narrows.coding_agents.attempts import Attempts
 from narrows.coding_agents.calls import Denial
-from narrows.coding_agents.clients import CLIENTS, Client, base
-from narrows.coding_agents.clients.base import Payload
+from narrows.coding_agents.clients import CLIENTS, base
+from narrows.coding_agents.clients.base import Client, Payload
 from narrows.coding_agents.deadline import Deadline, Stopped, wait_seconds
 from narrows.coding_agents.server import Server
 

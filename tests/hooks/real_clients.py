@@ -72,6 +72,7 @@ class Gemini:
         program = _program("@google/gemini-cli/bundle/gemini.js")
         settings = {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
+            "tools": {"useRipgrep": False},
             "privacy": {"usageStatisticsEnabled": False},
             "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
         }

@@ -185,3 +185,29 @@ def test_gemini_does_not_report_a_later_equal_command_as_the_one_that_was_approv
     machine.hook("gemini", payload | {"hook_event_name": "AfterTool", "tool_response": response})
 
     assert gate.call(request)["state"] == "started"
+
+
+def test_a_hook_that_fails_just_after_its_claim_denies_and_the_call_is_recorded_as_not_applied(machine, gate):
+    breaking = "from narrows.coding_agents.attempts import Attempts; del Attempts.start"
+    program = [SDK[0], "-c", f"{breaking}; from narrows.cli.entry_point import main; main()", "hook", "run", "claude"]
+    hook = machine.start_hook("claude", machine.before("claude"), program)
+    gate.approve(request := gate.pending(machine))
+    assert hook.wait(90) == 2
+    assert gate.call(request)["state"] == "started"
+
+    allowed(machine, gate, "claude", machine.before("claude"))
+
+    assert gate.call(request)["state"] == "not_applied"
+
+
+def test_an_mcp_call_that_a_rule_names_is_held_with_its_input(machine, gate):
+    payload = machine.before("claude", tool="mcp__shop__refund", given={"order": "o1", "api_key": "Zq8vK2mX9pL4wR7t"})
+    assert machine.hook("claude", payload).returncode == 0
+    [copy] = machine.home.glob(".config/narrows/hook/*/rules.json")
+    rule = {"name": "refunds", "reason": "It refunds an order.", "tools": ["shop/refund"]}
+    copy.write_text(json.dumps({"app": "agents", "rules": RULES | {"holds": [rule]}}))
+
+    request = allowed(machine, gate, "claude", payload)
+
+    assert request["target"] == "mcp/shop/refund"
+    assert request["arguments"]["input"] == {"order": "o1", "api_key": "[secret]"}

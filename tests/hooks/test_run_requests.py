@@ -130,6 +130,7 @@ def test_an_edit_shows_its_diff_and_is_another_call_once_its_file_has_changed(ma
         "PGPASSWORD={} psql",
         "psql postgres://app:{}@db/shop",
         "helm upgrade web . --set=db.password={}",
+        "helm upgrade web . --set db.password={}",
         "npm publish --token '{}'",
         "curl -X DELETE -H 'Authorization: Bearer {}' https://api.example",
         "echo ghp_{} | gh auth login",
@@ -151,6 +152,7 @@ def test_a_secret_in_a_command_is_masked_and_another_secret_makes_another_call(m
         (f"TOKEN={SECRET};terraform destroy", ";terraform destroy"),
         ("TOKEN=production-database kubectl delete ns production-database", "delete ns production-database"),
         ("git push https://other.example#:x@git.example/shop", "other.example#:x"),
+        ("psql --no-password production_database", "production_database"),
         ("echo token: ./deploy-everything.sh", "./deploy-everything.sh"),
     ],
 )

@@ -24,7 +24,7 @@ from narrows.hook_rules.judge import Hold
 _GRACE_SECONDS = 10
 _PAUSE_SECONDS = 0.2
 _RETRY_LATER = "Run exactly the same call again later. Do not try to get the same effect in another way."
-_DENIED_AFTER_CLAIM = Ending("not_sent", "The hook was stopped as it claimed the call, and denied it.")
+_DENIED_AFTER_CLAIM = Ending("not_applied", "The hook was stopped as it claimed the call, and denied it.")
 
 
 @dataclass

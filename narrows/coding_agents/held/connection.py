@@ -13,7 +13,9 @@ T = TypeVar("T")
 
 
 def connect(server: Server, timeout: float) -> httpx.Client:
-    return httpx.Client(**Address.of(server.url, server.token).options() | {"timeout": timeout})
+    options = Address.of(server.url, server.token).options()
+    options["timeout"] = timeout
+    return httpx.Client(**options)
 
 
 def without_retries(plan: Plan[T]) -> Plan[T]:

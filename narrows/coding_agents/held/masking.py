@@ -34,8 +34,7 @@ def masked_text(text: str) -> str:
     text = text.encode(errors="backslashreplace").decode()
     for pattern in (_URL_PASSWORD, _URL_TOKEN, _PRIVATE_KEY):
         text = pattern.sub(rf"\1{MARK}", text)
-    for pattern in (_NAMED_VALUE, _OPTION_VALUE):
-        text = pattern.sub(_without_value, text)
+    text = _OPTION_VALUE.sub(_without_option_value, _NAMED_VALUE.sub(_without_value, text))
     return _LONG_WORD.sub(_without_token, text)
 
 
@@ -51,6 +50,12 @@ def _without_value(match: re.Match[str]) -> str:
     # As in `--set=db.password=…`.
     inner_name, equals, inner_value = value.partition("=")
     return before + inner_name + equals + MARK if detection.is_secret(inner_name, inner_value) else match[0]
+
+
+def _without_option_value(match: re.Match[str]) -> str:
+    """Mask the word after an option only if it looks generated. After `--no-password` comes the database's name."""
+    looks_generated = detection.is_secret("KEY", match["value"])
+    return _without_value(match) if looks_generated else match[0]
 
 
 def _without_token(match: re.Match[str]) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from narrows.apps.protocol import Ask, DeclaredTool
 from narrows.coding_agents import calls
 from narrows.coding_agents.calls import ToolCall
-from narrows.coding_agents.clients import Client
+from narrows.coding_agents.clients.base import Client
 from narrows.coding_agents.held import diffs, masking, surroundings
 from narrows.hook_rules.judge import Hold
 
