@@ -7,20 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from narrows.coding_agents import calls, rules_copy
+from narrows.coding_agents.answers import CHECK_FIELD, DENIED, DID_NOT_RUN, WOULD_HOLD
 from narrows.coding_agents.attempts import Attempts
 from narrows.coding_agents.calls import Denial
 from narrows.coding_agents.clients import CLIENTS, base
 from narrows.coding_agents.clients.base import Client, Payload
 from narrows.coding_agents.deadline import Deadline, Stopped, wait_seconds
 from narrows.coding_agents.server import Server
-
-DENIED = 2
-"""The exit code that every client obeys, provided that standard error has a reason. Any other lets the call run."""
-DID_NOT_RUN = "Narrows: this call did not run."
-
-CHECK_FIELD = "narrows_check"
-"""A field that `narrows hook check` adds to a payload. A call that would be held is then denied, with no request."""
-WOULD_HOLD = "This call would be held."
 
 # It is below the shortest default timeout of any client. A held call gets its own.
 _USUAL_SECONDS = 30

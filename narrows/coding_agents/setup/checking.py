@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from narrows.coding_agents import run
+from narrows.coding_agents import answers
 from narrows.coding_agents.setup import switches
 from narrows.coding_agents.setup.settings import Layout, SettingsFile, SetupError
 
@@ -65,7 +65,7 @@ def _trial(settings: SettingsFile) -> Iterator[str]:
         "cwd": str(Path.cwd()),
         "tool_name": _SHELL_TOOLS[layout.client],
         "tool_input": {"command": DANGEROUS_COMMAND},
-        run.CHECK_FIELD: True,
+        answers.CHECK_FIELD: True,
     }
     try:
         done = subprocess.run(
@@ -79,8 +79,8 @@ def _trial(settings: SettingsFile) -> Iterator[str]:
     except subprocess.TimeoutExpired:
         yield f"The hook gave no answer in {_PATIENCE_SECONDS} s."
         return
-    if done.returncode != run.DENIED:
+    if done.returncode != answers.DENIED:
         yield f"The app's rules let `{DANGEROUS_COMMAND}` run. An owner can change them in the console."
-    elif run.WOULD_HOLD not in done.stderr:
-        said = done.stderr.strip().splitlines()[-2:][0].removeprefix(run.DID_NOT_RUN).strip()
+    elif answers.WOULD_HOLD not in done.stderr:
+        said = done.stderr.strip().splitlines()[-2:][0].removeprefix(answers.DID_NOT_RUN).strip()
         yield f"The hook would deny it, and could ask nobody. {said}"
