@@ -411,6 +411,8 @@ class OutsideCall(models.Model):
     """The latest reports of progress from its tool's server, as a JSON list. They are no part of the history."""
     tool_version = models.ForeignKey(ToolVersion, models.PROTECT, null=True, related_name="+", db_index=False)
     """Set if the caller runs the write itself."""
+    app_key = models.CharField(max_length=64, blank=True, default="")
+    """With a `tool_version`: a digest of the app and the caller's key, which no other account may then use."""
     described = models.TextField(blank=True, default="")
     """With a `tool_version`: the target, the summary and the evidence that the caller gave, as JSON."""
 
@@ -423,6 +425,7 @@ class OutsideCall(models.Model):
         ]
         constraints = [
             models.UniqueConstraint(fields=["account", "key"], name="a_key_makes_one_call"),
+            models.UniqueConstraint(fields=["app_key"], condition=~Q(app_key=""), name="a_key_is_one_write_of_an_app"),
             models.UniqueConstraint(fields=["run", "number"], name="outside_calls_have_one_order"),
         ]
 

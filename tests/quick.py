@@ -56,6 +56,7 @@ SLICES = {
         "tests/console/api",
         "tests/apps/test_calls.py",
         "tests/apps/test_protocol.py",
+        "tests/hooks/test_run_endings.py",
         "tests/hooks/test_table.py",
         "tests/hooks/test_shell.py",
         "tests/people/test_tied_tokens.py",

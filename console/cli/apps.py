@@ -21,6 +21,18 @@ def add(name: str, owner: str) -> None:
     click.echo(apps.add(actor, name, owner))
 
 
+@app.command("owner")
+@click.argument("name")
+@click.argument("who")
+def set_owner(name: str, who: str) -> None:
+    """Send the app's new escalations to this person or group, who must have the owner role on it."""
+    actor = shell_user.shell()
+    from narrows_server.engine.actions import apps
+
+    apps.set_owner(actor, name, who)
+    shell_user.say(f"The owner of {name} is now {who}.")
+
+
 @app.command("list")
 def list_apps() -> None:
     """Show each app, its owner and the tools that its callers have declared."""

@@ -19,6 +19,7 @@ from narrows_server.console.pages.display.schema_forms import Field
 from narrows_server.console.pages.layout import frame, visits
 from narrows_server.console.pages.layout.visits import Visit, page
 from narrows_server.engine.actions import escalation_answers
+from narrows_server.engine.jobs import app_tools
 from narrows_server.principals.roles import Right
 from narrows_server.runs import budgets
 from narrows_server.runs.budgets import Measure
@@ -68,6 +69,7 @@ def _context(visit: Visit, escalation: Escalation) -> dict[str, object]:
             (option.label for option in guidance.options if option.choice == escalation.choice), escalation.choice
         ),
         "may_resolve": visit.rights.may(Right.RESOLVE, escalation.run.root_job_id),
+        "callers_key": app_tools.key_of(escalation.run),
         "receipt": _receipt(visit, escalation),
         "totals": _totals(visit, escalation),
         "submitted": {name: visit.form_field(name) for name in ("choice", "reason")},

@@ -3,7 +3,7 @@
 from django.db import transaction
 
 from narrows.definitions import declaration
-from narrows.problems import Conflict, Invalid
+from narrows.problems import Conflict, Invalid, NotFound
 from narrows.values import codec
 from narrows_server.audit.actions import changing_system
 from narrows_server.database import locks
@@ -21,9 +21,7 @@ def add(actor: str, name: str, owner: str = "") -> str:
         declaration.checked_name(name)
     except ValueError as error:
         raise Invalid("invalid_name", str(error), field="name") from None
-    owner = codec.clean(owner).strip()
-    if len(owner) > 150:
-        raise Invalid("invalid_name", "An owner's name has at most 150 characters.", field="owner")
+    owner = _checked_owner(owner)
     with transaction.atomic():
         locks.take()
         if App.objects.filter(job=name).exists():
@@ -37,6 +35,22 @@ def add(actor: str, name: str, owner: str = "") -> str:
             App.objects.create(job=job, account=account)
             chain.record("app.added", name, owner=owner)
         return tokens.add(actor, account)
+
+
+def set_owner(actor: str, name: str, owner: str) -> None:
+    """Name the person or group who gets the app's escalations from now on."""
+    owner = _checked_owner(owner)
+    with changing_system(actor) as chain:
+        if not Job.objects.filter(name=name, app__isnull=False).update(owner=owner):
+            raise NotFound("no_such_app", f"There is no app {name!r}. `narrows app list` shows them all.")
+        chain.record("app.owner_set", name, owner=owner)
+
+
+def _checked_owner(owner: str) -> str:
+    owner = codec.clean(owner).strip()
+    if len(owner) > 150:
+        raise Invalid("invalid_name", "An owner's name has at most 150 characters.", field="owner")
+    return owner
 
 
 def _is_a_job(name: str) -> bool:

@@ -4,9 +4,11 @@ from datetime import timedelta
 from uuid import UUID
 
 from django.db import IntegrityError, transaction
+from django.db.models import Q
 
 from narrows import Budget, Denied, InvalidArguments, Returned, Revoked, limits
 from narrows.apps.protocol import Ask, DeclaredTool
+from narrows.arguments import scope
 from narrows.definitions import replay_keys
 from narrows.definitions.calls import MOST_EVIDENCE_ITEMS
 from narrows.pinning import fingerprints
@@ -29,7 +31,7 @@ from narrows_server.runs.actions import apps as actions
 from narrows_server.runs.actions import external_calls, lifecycle
 from narrows_server.runs.changes import changing
 from narrows_server.runs.models import App, OutsideCall, ToolVersion
-from narrows_server.runs.states import CallState, Extent
+from narrows_server.runs.states import AttemptState, CallState, Extent
 
 _MOST_DECLARED_BYTES = 500_000
 _REFUSAL_IS_NEWS_FOR = timedelta(hours=1)
@@ -89,13 +91,14 @@ def ask(account: Account, app: str, asked: Ask, key: str) -> OutsideCall:
     new = OutsideCall(
         account=account,
         key=inputs.stored_key(account, key) if key else _key_to_join(account, bodies[0]),
+        app_key=codec.digest_of([app, codec.clean(key)]) if key else "",
         body_digest=bodies[0],
         given_digest=replay_keys.digest(arguments),
         tool=asked.tool.name,
         arguments=codec.dumps(arguments),
         reason=inputs.reason(asked.reason, required=False),
         tool_version=version,
-        described=_described(asked).text(),
+        described=_described(asked, key).text(),
     )
     earlier = _with_key(new, bodies)
     if earlier is None:
@@ -126,7 +129,7 @@ def _arguments(asked: Ask) -> Arguments:
     return arguments
 
 
-def _described(asked: Ask) -> Described:
+def _described(asked: Ask, key: str) -> Described:
     for field, name in (("target", asked.target), ("once", asked.once)):
         with inputs.within_limits(field):
             limits.enforce("target_characters", len(name), f"The length of {field}")
@@ -143,6 +146,7 @@ def _described(asked: Ask) -> Described:
         for item in asked.evidence
     ]
     return Described(
+        key=str(codec.storable(key)),
         target=codec.clean(asked.target),
         once=codec.clean(asked.once),
         summary=codec.shorten(str(codec.storable(asked.summary)), 1_000),
@@ -152,11 +156,25 @@ def _described(asked: Ask) -> Described:
 
 
 def _with_key(new: OutsideCall, bodies: list[str]) -> OutsideCall | None:
-    used = OutsideCall.objects.filter(account=new.account, key=new.key).select_related("run").first()
-    if used and used.body_digest not in bodies:
-        detail = f"This key was already used for another call, of {used.tool}. Give each write a key of its own."
-        raise Invalid("idempotency_key_reused", detail)
-    return used
+    """Return the earlier call with this call's key, if there is one. Raise Invalid if that is not the same call."""
+    is_own = Q(account=new.account, key=new.key)
+    same_key = is_own | (Q(app_key=new.app_key) & ~Q(app_key="")) if new.app_key else is_own
+    for used in OutsideCall.objects.filter(same_key).select_related("run"):
+        if (used.account_id, used.key) != (new.account_id, new.key):
+            why = "by another account or person of this app, and only they can go on with that write"
+        elif used.body_digest not in bodies:
+            why = f"for a call of {used.tool}{_difference(used, new)}"
+        else:
+            return used
+        raise Invalid("idempotency_key_reused", f"This key was already used {why}. Give each write a key of its own.")
+    return None
+
+
+def _difference(used: OutsideCall, new: OutsideCall) -> str:
+    earlier, now = codec.loads(used.arguments), codec.loads(new.arguments)
+    names = [name for name in scope.changed(earlier, now) if name in earlier] if used.tool == new.tool else []
+    told = [f"{name} was {codec.shorten(codec.dumps(earlier[name]), 60)}" for name in names[:3]]
+    return f" in which {' and '.join(told)}" if told else ""
 
 
 def _key_to_join(account: Account, body: str) -> str:
@@ -173,6 +191,8 @@ def _can_be_joined(last: OutsideCall) -> bool:
     outcome = external_call_queries.outcome(last)
     if outcome.state in (CallState.WAITING, CallState.UNKNOWN):
         return True
+    if outcome.write and outcome.state == CallState.STARTED:
+        return not outcome.write.attempts.filter(state=AttemptState.SENT).exists()  # It was claimed, and never begun.
     is_recent = outcome.settled_at is not None and clock.now() < outcome.settled_at + _REFUSAL_IS_NEWS_FOR
     return outcome.error in _SAID_NO and last.delivered_at is None and is_recent
 

@@ -52,6 +52,8 @@ class Caller(Protocol):
 class Described(Stored, frozen=True):
     """What a caller says of one call, where a worker would have asked the tool's code."""
 
+    key: str = ""
+    """The caller's own name for the write, by which its owner can find it in the application."""
     target: str = ""
     once: str = ""
     summary: str = ""
@@ -75,6 +77,7 @@ class CallerTool(WriteTool[Any, Any]):
             _options(declared, name),
         )
         self.caller = caller
+        self.is_a_python_function = f"the tool {declared.name}" in declared.pinned
         self.described = Described.parse(external_call.described if external_call and external_call.described else "{}")
         self.on_change, self.settles = declared.on_change, declared.settles
         # A read-back needs the receipt, so that it is never asked for only as a hint.
@@ -116,6 +119,12 @@ def catalog_for(run: Run, loaded: Catalog, caller: Caller | None = None) -> Cata
     assert external_call.tool_version
     declared = caller.declared if caller else DeclaredTool.model_validate_json(external_call.tool_version.text)
     return Catalog([AppToolset(run.job_id, "", [CallerTool(declared, external_call, caller)])])
+
+
+def key_of(run: Run) -> str:
+    """Return the key that an app's caller gave its write, or "" if it gave none or the run is not an app's."""
+    described = run.outside_calls.values_list("described", flat=True).first() if run.extent == Extent.CALLER else ""
+    return Described.parse(described or "{}").key
 
 
 def with_apps(loaded: Catalog) -> Catalog:

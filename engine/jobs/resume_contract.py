@@ -197,8 +197,9 @@ def _escalations(job: Job[Any, Any], tool: WriteTool[Any, Any], is_checked: bool
         causes.append("a changed fact" if tool.on_change == "escalate" else "facts that keep changing")
     causes += ["a failed read-back"] if "read_back" in tool.hooks else []
     causes += ["a check that does not hold"] if job.check else []
+    naming = f"Run: narrows app owner {job.name} WHO" if isinstance(job, AppToolset) else "Give it owner=."
     return (
         f"To {job.owner or 'every holder of the owner role'}: {', '.join(causes)}.",
-        None if job.owner else "The job names no owner. Give it owner=.",
+        None if job.owner else f"The job names no owner. {naming}",
         None if is_checked else f"Its runs can only end unverified. Add @{job.name}.done_when.",
     )

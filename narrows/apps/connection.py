@@ -38,6 +38,11 @@ class Connection:
 
     @cached_property
     def address(self) -> Address:
+        if not (self._token or os.environ.get("NARROWS_TOKEN")):
+            raise ValueError(
+                f"Set NARROWS_TOKEN to the token that `narrows app add {self.app}` printed, "
+                f"or to a new one from `narrows token add {self.app}`."
+            )
         return Address.of(self._url, self._token)
 
     def client(self) -> "httpx.Client":

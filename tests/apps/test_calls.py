@@ -38,7 +38,10 @@ from narrows_server.console import startup
 from narrows_server.database import clock
 from narrows_server.engine.actions import apps, freeze_control, voting
 from narrows_server.engine.renames import name_keeper
+from narrows_server.principals import tokens
+from narrows_server.principals.roles import Role
 from narrows_server.runs.models import Attempt, Run, ToolVersion
+from tests.support.payments import refund_job
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -86,6 +89,7 @@ def test_a_call_waits_for_its_grant_and_then_runs_in_the_caller(billing, world):
     assert "private session" not in stored_text()
     page = world.browser(world.operator).get(f"/requests/{Request.objects.get().pk}/").text
     assert "The caller ran it, and reported this receipt." in page
+    assert "In its caller, which described this call" in page
 
 
 def test_the_same_key_runs_once_from_any_process_and_with_no_worker(billing):
@@ -119,7 +123,7 @@ def test_a_key_is_refused_with_other_arguments(billing):
     refund, db = refunds(billing.app()).using(key="k"), []
     billing.approved(refund, db, "p1", 500)
 
-    with pytest.raises(Invalid, match="key"):
+    with pytest.raises(Invalid, match="already used for a call of refund in which cents was 500"):
         refund(db, "p1", 900)
 
     assert db == []
@@ -496,3 +500,30 @@ def test_a_worker_does_not_miss_an_app_among_its_jobs(billing, caplog):
     billing.asked(refunds(billing.app()), [], "p1", 500)
     name_keeper.warn_of_orphaned_runs()
     assert "No live worker" not in caplog.text
+
+
+def test_a_key_is_one_write_even_under_another_accounts_token(billing, world):
+    db, other = [], tokens.add("command:test", world.account("billing-worker", Role.AGENT, jobs=["billing"]))
+    billing.asked(refunds(billing.app()).using(key="inv-7"), db, "p1", 500)
+
+    with pytest.raises(Invalid, match="another account"):
+        refunds(billing.app(token=other)).using(key="inv-7")(db, "p1", 500)
+    assert Request.objects.count() == 1
+
+
+def test_a_missing_token_and_a_key_that_is_not_text_are_explained(billing, monkeypatch):
+    monkeypatch.delenv("NARROWS_TOKEN", raising=False)
+    with pytest.raises(ValueError, match="narrows app add billing"):
+        refunds(App("billing"))([], "p1", 500)
+    with pytest.raises(ValueError, match="must be a str"):
+        refunds(billing.app()).using(key=7)([], "p1", 500)
+
+
+def test_no_banner_says_that_an_apps_writes_are_off(billing, world, psp):
+    browser = world.browser(world.operator)
+    world.deploy(writes=False)
+    world.worker.announce()
+    assert "Writes are off" not in browser.get("/").text
+
+    world.deploy(refund_job(psp), writes=False)
+    assert "Apps still run their own approved writes." in browser.get("/").text

@@ -14,6 +14,7 @@ from narrows_server.audit.models import Payload
 from narrows_server.engine.actions import apps
 from narrows_server.engine.maintenance import erasure
 from narrows_server.principals import tokens
+from narrows_server.principals.roles import Role
 from narrows_server.runs.models import App, Attempt, OutsideCall, ToolVersion
 from tests.audit.test_restore import lost
 from tests.support.manual import samples
@@ -91,6 +92,24 @@ def test_with_no_key_a_retry_joins_and_a_command_that_has_run_is_asked_afresh(bi
     again = post(billing.api, "", ASK)
 
     assert (again["id"] != first["id"], again["needs_person"]) == (True, True)
+
+
+def test_with_no_key_a_retry_joins_a_call_that_was_claimed_and_never_begun(billing):
+    call = report(billing, claimed(billing), "not_sent")
+
+    assert post(billing.api, "", ASK)["id"] == call["id"]
+    assert post(billing.api, f"/{call['id']}/claim", {"tool": TOOL, "caller": "caller-two"})["step"] == "run"
+
+
+def test_the_owner_is_shown_the_callers_own_key_and_can_be_replaced(billing, world):
+    successor = world.account("successor", Role.OWNER)
+    apps.set_owner("command:test", "billing", "successor")
+    report(billing, claimed(billing, **{"Idempotency-Key": "ticket-7"}), "unknown")
+
+    (escalation,) = billing.escalations()
+    page = world.browser(successor).get(f"/escalations/{escalation.pk}/").text
+    assert (escalation.owner, "ticket-7" in page, "by its caller" in page) == ("successor", True, True)
+    assert "Gap." not in world.browser(successor).get("/jobs/billing/").text
 
 
 def test_with_no_key_a_refusal_is_told_once(billing, world):

@@ -19,7 +19,7 @@ from narrows_server.console.pages.layout.visits import Visit, page
 from narrows_server.console.shared import links
 from narrows_server.engine.actions import run_start
 from narrows_server.engine.jobs import resume_contract
-from narrows_server.engine.jobs.app_tools import AppToolset
+from narrows_server.engine.jobs.app_tools import AppToolset, CallerTool
 from narrows_server.engine.jobs.catalog import AnyJob
 from narrows_server.principals.roles import Right
 from narrows_server.runs import budgets, queries
@@ -77,6 +77,8 @@ class Listing:
             [
                 Contract(name, resume_contract.of(job, tool, startup.catalog().values()))
                 for name, tool in job.writes.items()
+                # A contract's advice is for the author of a function, and a coding agent's command has none.
+                if not isinstance(tool, CallerTool) or tool.is_a_python_function
             ],
             ", ".join(budgets.spell(measure, most) for measure, most in _budget(job).items()),
             job.schedule.words if job.schedule else "",

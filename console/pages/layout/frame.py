@@ -11,11 +11,13 @@ from narrows.problems import Problem
 from narrows.values import codec
 from narrows_server.approvals.authority import freeze_queries
 from narrows_server.approvals.notices.queries import failing_channels
+from narrows_server.console import startup
 from narrows_server.console.pages.layout.visits import Visit
 from narrows_server.console.shared.poll_queue import VERSION_HEADER
 from narrows_server.engine.monitoring import degradation
 from narrows_server.principals.presence import is_fresh
 from narrows_server.principals.roles import Role
+from narrows_server.runs import app_queries
 from narrows_server.runs.live_workers import fleet
 
 
@@ -58,7 +60,10 @@ def show(
     faults = degradation.of_install(workers)
     broker_faults = faults.broker_faults if Role.ADMIN in visit.rights.everywhere else []
     stuck = sorted(faults.stuck) if _TOLD_OF_STUCK_CODE & visit.rights.everywhere else []
-    shown = [bool(workers.workers), bool(workers.writers), frozen, failing, broker_faults, stuck]
+    # Apps run their own writes, so with no job it matters to nobody whether a worker may write.
+    writes_are_off = not workers.writers and bool(startup.catalog())
+    has_apps = (writes_are_off or not workers.workers) and app_queries.all_apps().exists()
+    shown = [bool(workers.workers), writes_are_off, has_apps, frozen, failing, broker_faults, stuck]
     banners = codec.digest(repr(shown))[:8]
     version = codec.digest(repr([watched, banners, waiting, zone]))[:16]
     if visit.http.headers.get(VERSION_HEADER) == version:
@@ -67,6 +72,8 @@ def show(
         "sections": SECTIONS,
         "section": section,
         "fleet": workers,
+        "writes_are_off": writes_are_off,
+        "has_apps": has_apps,
         "banners": banners,
         "frozen": frozen[:_MOST_FREEZES_NAMED],
         "more_frozen": len(frozen) > _MOST_FREEZES_NAMED,

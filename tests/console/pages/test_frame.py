@@ -43,7 +43,8 @@ def test_htmx_is_sent_to_a_whole_login_page(world):
     assert poll(Client(), "/runs/?job=a", "old")["HX-Redirect"] == "/accounts/login/?next=/runs/%3Fjob%3Da"
 
 
-def test_banners_say_when_nothing_can_run(world):
+def test_banners_say_when_nothing_can_run(world, psp):
+    world.deploy(refund_job(psp))
     client, minute = world.browser(world.operator), timedelta(minutes=1)
     assert "No worker is alive" in Page(client.get("/"))
     workers.announce("reader", set(), writes=False, invariants="", alive_for=minute)
