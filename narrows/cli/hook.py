@@ -8,7 +8,7 @@ import click
 
 from narrows.coding_agents import run as running
 from narrows.coding_agents.clients import CLIENTS
-from narrows.coding_agents.setup import checking, installing
+from narrows.coding_agents.setup import checking, identity, installing
 from narrows.coding_agents.setup.settings import LAYOUTS, Layout, SetupError
 
 _client = click.argument("client", type=click.Choice(list(CLIENTS)))
@@ -54,6 +54,8 @@ def check(client: str) -> None:
     click.echo(f"In {CLIENTS[client].title}, `{checking.DANGEROUS_COMMAND}` {verdict} for approval.")
     for obstacle in obstacles:
         click.echo(obstacle)
+    for name, value in identity.describe().items():
+        click.echo(f"{name}: {value}")
     sys.exit(1 if obstacles else 0)
 
 

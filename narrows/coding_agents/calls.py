@@ -5,6 +5,10 @@ import json
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+_TIMED_OUT = 124
+# A shell gives 128 plus the signal's number.
+_KILLED = range(129, 193)
+
 
 class Denial(Exception):
     """The call must not run. The message is for the model."""
@@ -51,7 +55,9 @@ REWRITTEN = Ending("unknown", "The call was changed after it was approved, so wh
 
 
 def exited(code: int) -> Ending:
-    """Return the ending of a command that ran to this exit code."""
+    """Return the ending of a command with this exit code. One that was killed may have done all of its work."""
+    if code < 0 or code == _TIMED_OUT or code in _KILLED:
+        return Ending("unknown", f"The command was killed or timed out, with exit code {code}.")
     return Ending("failed", f"The command exited with code {code}.", code) if code else Ending("applied", exit_code=0)
 
 

@@ -16,26 +16,29 @@ _PAUSE_SECONDS = 30
 class Server:
     """A server's URL and a token for it. `folder` has what the hook keeps for the two."""
 
-    def __init__(self, url: str, token: str) -> None:
-        self.url, self.token = url, token
+    def __init__(self, url: str, token: str, token_source: str) -> None:
+        self.url, self.token, self.token_source = url, token, token_source
         self.folder = saved_login.folder() / "hook" / calls.digest([url, token])
 
     @classmethod
     def configured(cls) -> "Server":
-        """Return the server that the environment names, or else that of the saved login."""
+        """Return the server of the saved login, unless there is none or NARROWS_URL names another.
+
+        The login comes first because a shell often has NARROWS_TOKEN set for some other app.
+        """
         url = os.environ.get("NARROWS_URL", "").strip().rstrip("/")
+        login = saved_login.load()
+        if login and url in ("", login.url.rstrip("/")):
+            return cls(login.url.rstrip("/"), login.token, "the saved login")
         token = os.environ.get("NARROWS_TOKEN", "").strip()
         if token:
-            return cls(url or _DEFAULT_URL, token)
-        login = saved_login.load()
+            return cls(url or _DEFAULT_URL, token, "NARROWS_TOKEN")
         if login is None:
             raise Denial("The hook has no token. Ask the user to run `narrows login`, or to set NARROWS_TOKEN.")
-        if url and url != login.url.rstrip("/"):
-            raise Denial(
-                f"NARROWS_URL is not {login.url}, which the saved login is for. "
-                "Ask the user to unset it, or to run `narrows login` again."
-            )
-        return cls(login.url.rstrip("/"), login.token)
+        raise Denial(
+            f"NARROWS_URL is not {login.url}, which the saved login is for. "
+            "Ask the user to unset it, or to run `narrows login` again."
+        )
 
     @property
     def failed_lately(self) -> bool:

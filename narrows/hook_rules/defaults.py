@@ -2,15 +2,23 @@
 
 from typing import Any
 
+# `python -m` makes a package's name the program's.
+_NARROWS = "narrows|narrows_server"
 _SETTINGS = {
     "name": "hook-settings",
-    "title": "Changes to the hook's own settings",
-    "reason": "It changes the hook's own settings, or starts an agent without them.",
+    "title": "Changes to the hook's own settings, or to Narrows",
+    "reason": "It changes Narrows or the hook's own settings, or starts an agent without them.",
     "is_destructive": True,
     "allows_exceptions": False,
     "verbs": [
-        "narrows hook install|uninstall",
-        "narrows login|logout",
+        f"{_NARROWS} *",
+        # Any Django project has a manage.py, so only the verbs that are Narrows' own are held there.
+        "manage.py login|self-approval|freeze|unfreeze|rekey",
+        "manage.py app|token|user add|revoke|grant|withdraw|enable|disable|password|invite|link|unlock|email",
+        "manage.py requests|rules approve|deny|request-changes|revoke|propose|confirm|reject",
+        "manage.py runs|continuation start|again|cancel|export|import",
+        "manage.py audit erase|retention|rotate-key",
+        "manage.py hook install|uninstall|run",
         "pip|pip3|pipx uninstall narrows*",
         "uv tool|pip uninstall narrows*",
         "claude config set|add|remove|rm",
@@ -18,6 +26,13 @@ _SETTINGS = {
         "codex features disable",
         "codex --disable",
         "gemini hooks disable*",
+    ],
+    "unless": [
+        f"{_NARROWS} check|showmigrations|sqlmigrate",
+        f"{_NARROWS} app|token|user|requests|runs|rules list|show|follow|history|preview",
+        f"{_NARROWS} audit key|verify",
+        f"{_NARROWS} hook check",
+        f"{_NARROWS} mcp pin --check",
     ],
     "paths": [
         "**/.claude/settings.json",
@@ -29,6 +44,8 @@ _SETTINGS = {
         "~/.gemini/trustedFolders.json",
         "~/.config/narrows/**",
         "$XDG_CONFIG_HOME/narrows/**",
+        "~/.narrows/**",
+        "$NARROWS_HOME/**",
         "$CLAUDE_CONFIG_DIR/settings.json",
         "$CODEX_HOME/hooks.json",
         "$CODEX_HOME/config.toml",

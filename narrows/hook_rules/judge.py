@@ -15,7 +15,7 @@ from narrows.shell.state import Command, State
 from narrows.shell.words import UNKNOWN, absolute, fits, is_literal
 
 # The hook's environment is not the shell's, so only the variables that name a person's folders are taken from it.
-_INHERITED = ("TMPDIR", "XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
+_INHERITED = ("TMPDIR", "XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "NARROWS_HOME")
 
 
 class Action(NamedTuple):

@@ -89,7 +89,9 @@ class Places:
             if first == ANY_FOLDERS:
                 starts = [self.project, self.home]
             elif first.startswith("$"):
-                starts = [self.machine.environment().get(first[1:], "")]
+                folder = self.machine.environment().get(first[1:], "")
+                folder = self.home + folder[1:] if folder.startswith("~/") else folder
+                starts = [absolute(folder, self.project)] if folder else []
             else:
                 starts, rest = ([self.home], rest) if first == "~" else ([self.project], pattern)
             written = [absolute(rest, start) for start in starts if start]

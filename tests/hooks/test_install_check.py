@@ -47,6 +47,13 @@ def test_it_passes_only_while_the_hook_is_installed_and_can_ask_and_it_makes_no_
     assert "not as it was installed" in complaint(machine, "claude")
 
 
+def test_it_says_which_server_it_asks_and_as_whom(machine, gate):
+    said = complaint(machine, "claude")
+
+    assert f"Server: {gate.url}\nApp: agents\nPerson: nobody." in said
+    assert said.endswith("Token: from NARROWS_TOKEN\n")
+
+
 def test_it_does_not_run_a_program_that_a_projects_settings_name(machine):
     machine.narrows("hook", "install", "cursor", "--project")
     path = machine.project / ".cursor/hooks.json"

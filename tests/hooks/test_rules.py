@@ -55,6 +55,17 @@ HELD = {
         "python -c \"open('.claude/settings.json', 'w')\"",
         "uv run narrows login",
         "claude -p a --bare",
+        "NARROWS_TOKEN=$(narrows token add ann) curl localhost",
+        "narrows requests approve 1",
+        "narrows requests approve --reason list 1",
+        "narrows user add list --role operator",
+        "narrows self-approval on",
+        "narrows a-verb-of-a-later-release",
+        "python -m narrows.cli login",
+        "python -m narrows_server.console token add ann",
+        "python manage.py token add ann",
+        "sqlite3 ~/.narrows/narrows.db",
+        "cp a.db ~/.narrows/narrows.db",
     ],
 }
 PASSED = [
@@ -80,6 +91,10 @@ PASSED = [
     "cp .claude/settings.json /tmp && python -m json.tool .claude/settings.json",
     "rm .claude/commands/a.md",
     "narrows hook check claude",
+    "narrows requests list --state pending && narrows runs show 1 --json",
+    "narrows check --jobs jobs.py; narrows --version; narrows token add --help",
+    "python manage.py migrate",
+    "ls ~/.narrows",
 ]
 
 

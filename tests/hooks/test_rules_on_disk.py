@@ -121,3 +121,13 @@ def test_a_search_is_held_if_it_would_reach_settings_that_are_there(checkout):
 def test_an_agent_that_was_started_at_home_has_no_project_to_delete_in(checkout):
     action = Action("shell", checkout.home, checkout.home, checkout.home, "rm -r photos")
     assert [hold.rule for hold in holds(RULES, action)] == ["delete-outside-project"]
+
+
+@pytest.mark.parametrize("home", ["{project}/store", "store", "~/project/store"])
+def test_a_write_to_the_servers_home_is_held_wherever_that_is(tmp_path, monkeypatch, home):
+    project = tmp_path / "project"
+    monkeypatch.setenv("NARROWS_HOME", home.format(project=project))
+
+    found = holds(RULES, Action("shell", project, project, tmp_path, "cp a.db store/narrows.db"))
+
+    assert [hold.rule for hold in found] == ["hook-settings"]

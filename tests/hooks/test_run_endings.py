@@ -38,6 +38,10 @@ def ending_of(client, payload):
         ("claude", CLAUDE, "unknown"),
         ("claude", CLAUDE_FAILURE | {"error": "Exit code 128\nfatal"}, "failed"),
         ("claude", CLAUDE_FAILURE | {"error": "Exit code 137", "is_interrupt": True}, "unknown"),
+        ("claude", CLAUDE_FAILURE | {"error": "Exit code 143\nCommand timed out", "is_interrupt": False}, "unknown"),
+        ("claude", CLAUDE_FAILURE | {"error": "Exit code 124"}, "unknown"),
+        ("claude", CLAUDE_FAILURE | {"error": "Exit code 255"}, "failed"),
+        ("cursor", CURSOR | {"tool_output": '{"exitCode": -9}'}, "unknown"),
         ("claude", CLAUDE_FAILURE | {"error": "The shell is gone"}, "unknown"),
         ("claude", CLAUDE_FAILURE | MCP | {"error": "no such order"}, "failed"),
         ("claude", CLAUDE_FAILURE | MCP | {"error": "Request timed out"}, "unknown"),
@@ -63,7 +67,7 @@ def test_a_call_is_applied_only_where_its_client_says_that_it_succeeded(client, 
     assert ending_of(client, payload) == state
 
 
-@pytest.mark.parametrize(("exit_code", "state"), [(0, "applied"), (3, "failed"), (None, "unknown")])
+@pytest.mark.parametrize(("exit_code", "state"), [(0, "applied"), (3, "failed"), (137, "unknown"), (None, "unknown")])
 def test_codexs_exit_code_is_that_of_the_same_call_in_its_transcript(tmp_path, monkeypatch, exit_code, state):
     monkeypatch.setattr(codex, "_TRANSCRIPT_PAUSES", [0])
     items = [{"id": "mine", "exit_code": exit_code}, {"id": "other", "exit_code": 0, "aggregated_output": "mine"}]

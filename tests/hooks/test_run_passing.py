@@ -9,7 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from narrows import saved_login
 from narrows.coding_agents import deadline
+from narrows.coding_agents.server import Server
 from narrows.hook_rules.defaults import RULES
 from tests.hooks.machines import PUSH
 from tests.support.programs import free_port
@@ -139,6 +141,17 @@ def test_a_saved_token_goes_only_to_its_own_server(lone_machine, server):
     login.write_text(json.dumps({"url": server.url, "token": "saved"}))
     assert listing(machine).returncode == 0
     assert server.tokens == ["saved"]
+
+
+@pytest.mark.parametrize(
+    ("url", "token"), [("", "saved"), ("https://narrows.example/", "saved"), ("https://other.example", "billing")]
+)
+def test_a_saved_login_wins_over_an_exported_token_unless_another_server_is_named(tmp_path, monkeypatch, url, token):
+    for name, value in {"XDG_CONFIG_HOME": str(tmp_path), "NARROWS_URL": url, "NARROWS_TOKEN": "billing"}.items():
+        monkeypatch.setenv(name, value)
+    saved_login.save(saved_login.Login("https://narrows.example", "saved"))
+
+    assert Server.configured().token == token
 
 
 @pytest.mark.parametrize("client", CLIENTS)
