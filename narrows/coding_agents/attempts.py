@@ -26,6 +26,8 @@ class Attempt(NamedTuple):
     transcript: str
     tool_use_id: str
     starts_background_work: bool
+    may_hide_failure: bool = False
+    """Whether the command can exit 0 although a held part of it failed."""
 
 
 class Attempts:

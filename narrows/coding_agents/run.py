@@ -102,8 +102,9 @@ def _before(client: Client, payload: Payload, deadline: Deadline) -> None:
     if is_check:
         raise Denial(WOULD_HOLD)
     from narrows.coding_agents.held.approval import HeldCall
+    from narrows.hook_rules import rulebook
 
-    HeldCall(server, app, client, payload, call, holds).obtain(wait, deadline)
+    HeldCall(server, app, client, payload, call, holds, rulebook.read(rules).main_branches).obtain(wait, deadline)
 
 
 def _after(client: Client, payload: Payload) -> None:

@@ -22,6 +22,9 @@ class Push(NamedTuple):
     branches: list[str]
     """The remote's branches that it may change. One may be a glob, or UNKNOWN."""
     default_branches: Sequence[str] = ()
+    remote: str = UNKNOWN
+    """The remote's name or URL as the command gives it, which is empty if git's settings choose it."""
+    refspecs: Sequence[str] = ()
 
     def main_branch(self, main_branches: Sequence[str]) -> str | None:
         """Return the first branch reached that may be a main one."""
@@ -47,12 +50,12 @@ def read(command: Command, machine: Machine) -> Push | None:
 
     repository = git.repository(invocation, command.state, machine)
     rewrites = any(name not in _GENTLE for name, _ in parsed.options)
-    remote, refspecs = "".join(parsed.operands[:1]), parsed.operands[1:]
+    remote, refspecs = "".join(parsed.operands[:1] or parsed.values("--repo")[-1:]), parsed.operands[1:]
     if UNKNOWN in remote or any(UNKNOWN in key or key.startswith("include") for key, _ in invocation.config):
         return Push(rewrites, [UNKNOWN])
     mirrors = [value for value in _of_remote(repository, remote, "mirror") if value != "false"]
     if parsed.has("--all --branches --mirror") or mirrors:
-        return Push(rewrites or bool(mirrors), ["*"])
+        return Push(rewrites or bool(mirrors), ["*"], remote=remote)
     configured = _of_remote(repository, remote, "push")
     if refspecs[:1] == ["tag"] or (parsed.has("--tags") and not refspecs):
         refspecs = refspecs[2:]
@@ -62,7 +65,7 @@ def read(command: Command, machine: Machine) -> Push | None:
         refspecs = [*refspecs, *(mapped for each in refspecs for mapped in _mapped(each, configured, repository))]
     rewrites = rewrites or any(refspec.startswith(("+", ":")) and refspec != ":" for refspec in refspecs)
     branches = [branch for refspec in refspecs for branch in _reached(refspec.removeprefix("+"), repository)]
-    return Push(rewrites, branches, repository.default_branches)
+    return Push(rewrites, branches, repository.default_branches, remote, refspecs)
 
 
 def _of_remote(repository: Repository, remote: str, setting: str) -> list[str]:

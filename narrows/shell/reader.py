@@ -42,17 +42,12 @@ def read(
 
     `is_watched` says whether a program is worth looking for among the arguments of a program that is not known.
     """
-    reader = _Reader(project, machine, is_watched, budget)
-    try:
-        reader.whole(script, start)
-    except Unreadable as error:
-        reader.commands.append(Command((), script, start, unreadable=str(error)))
-    except (Exhausted, RecursionError):
-        reader.commands.insert(0, Command((), script, start, unreadable=EXHAUSTED))
-    return reader.commands
+    return Reader(project, machine, is_watched, budget).read(script, start)
 
 
-class _Reader:
+class Reader:
+    """Reads one script. A subclass can learn more of it by extending `_script` and `_node`."""
+
     def __init__(self, project: str, machine: Machine, is_watched: Callable[[str], bool], budget: Budget) -> None:
         self.project, self.machine, self.is_watched = project, machine, is_watched
         self.commands: list[Command] = []
@@ -61,7 +56,16 @@ class _Reader:
         """The states at each `break`, `continue` or `return` whose loop or function has not ended."""
         self.uncalled: list[tuple[Node, State]] = []
 
-    def whole(self, script: str, start: State) -> None:
+    def read(self, script: str, start: State) -> list[Command]:
+        try:
+            self._whole(script, start)
+        except Unreadable as error:
+            self.commands.append(Command((), script, start, unreadable=str(error)))
+        except (Exhausted, RecursionError):
+            self.commands.insert(0, Command((), script, start, unreadable=EXHAUSTED))
+        return self.commands
+
+    def _whole(self, script: str, start: State) -> None:
         self._script(script, start, Context())
         # A client may keep its shell, and call the function later.
         while self.uncalled:
@@ -353,16 +357,16 @@ def _outside(state: State, inner: Outcome) -> Outcome:
     return Outcome(distinct(succeeded), distinct(failed), inner.printed)
 
 
-_STRUCTURES: dict[str, Callable[[_Reader, Sequence[Node], list[State], Context], Outcome]] = {
-    "program": _Reader._sequence,
-    "compound_statement": _Reader._sequence,
-    "subshell": _Reader._subshell,
-    "list": _Reader._list,
-    "pipeline": _Reader._pipeline,
-    "negated_command": _Reader._negated,
-    "if_statement": _Reader._if,
-    "case_statement": _Reader._case,
-    "while_statement": _Reader._while,
-    "for_statement": _Reader._for,
-    "function_definition": _Reader._function,
+_STRUCTURES: dict[str, Callable[[Reader, Sequence[Node], list[State], Context], Outcome]] = {
+    "program": Reader._sequence,
+    "compound_statement": Reader._sequence,
+    "subshell": Reader._subshell,
+    "list": Reader._list,
+    "pipeline": Reader._pipeline,
+    "negated_command": Reader._negated,
+    "if_statement": Reader._if,
+    "case_statement": Reader._case,
+    "while_statement": Reader._while,
+    "for_statement": Reader._for,
+    "function_definition": Reader._function,
 }

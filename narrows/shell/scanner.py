@@ -30,10 +30,10 @@ def scan(source: str) -> tuple[Token, ...]:
         raise Unreadable(f"It is longer than {MOST_CHARACTERS:,} characters.")
     if UNKNOWN in source:
         raise Unreadable("It runs text that is not known until it runs.")
-    return _Scanner(source).script()
+    return Scanner(source).script()
 
 
-class _Scanner:
+class Scanner:
     def __init__(self, source: str) -> None:
         self.source = source
         self.place = 0
@@ -127,7 +127,7 @@ class _Scanner:
                     raise Unreadable(SYNTAX_ERROR)
                 lines.append(line + "\n")
             body = "".join(lines)
-            redirect.target = (Part("text", body, True),) if is_quoted else tuple(_Scanner(body)._quoted(""))
+            redirect.target = (Part("text", body, True),) if is_quoted else tuple(Scanner(body)._quoted(""))
 
     def _line(self) -> str:
         if self.place >= len(self.source):

@@ -68,9 +68,46 @@ def test_an_approval_is_not_spent_on_a_commit_that_was_made_while_it_waited(mach
     gate.approve(request)
 
     assert "changed while the request" in hook.communicate(timeout=90)[1]
+    assert states(machine, gate) == ["cancelled"]
     assert (hook.returncode, machine.hook("codex", machine.before("codex")).returncode) == (2, 2)
-    assert states(machine, gate) == ["granted", "pending"]
-    assert gate.pending(machine)["arguments"]["commit"] == newer
+    assert states(machine, gate) == ["cancelled", "pending"]
+    assert gate.pending(machine)["arguments"]["context"]["commit"] == newer
+
+
+def test_a_retry_after_a_commit_withdraws_the_request_of_the_earlier_try(machine, gate):
+    assert "It waits for a person to decide" in machine.hook("claude", machine.before("claude")).stderr
+    machine.commit()
+
+    machine.hook("claude", machine.before("claude"))
+
+    assert states(machine, gate) == ["cancelled", "pending"]
+
+
+def test_an_exit_code_that_may_hide_a_failure_is_refused_or_else_recorded_with_a_caution(machine, gate):
+    piped = machine.hook("claude", machine.before("claude", "git push origin main | tail -5"))
+    assert (piped.returncode, gate.requests(machine)) == (2, [])
+    assert "set -o pipefail;" in piped.stderr
+
+    payload = machine.before("claude", "for try in 1 2; do git push origin main; done")
+    request = allowed(machine, gate, "claude", payload)
+    machine.hook("claude", payload | SUCCESS)
+
+    assert gate.call(request)["state"] == "applied"
+    assert "may hide a failure" in gate.call(request)["result"]["caution"]
+
+
+def test_a_call_that_waits_behind_anothers_unknown_write_is_told_so(machine, gate):
+    payload = machine.before("claude")
+    allowed(machine, gate, "claude", payload)
+    machine.hook("claude", payload | {"hook_event_name": "PostToolUseFailure", "error": "Exit code 143"})
+    other = gate.install.narrows("app", "add", "others").stdout.strip()
+    again = machine.before("claude", "git push origin HEAD:main")
+    machine.hook("claude", again, NARROWS_TOKEN=other)
+    gate.approve(gate.pending(machine))
+
+    said = machine.hook("claude", again, NARROWS_TOKEN=other).stderr
+
+    assert "An earlier write to its target waits for its owner" in said
 
 
 def test_a_hook_that_is_told_to_stop_denies(machine, gate):

@@ -1,6 +1,7 @@
 """Asks for a held call, waits for the decision and claims the grant."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import uuid4
 
@@ -11,14 +12,16 @@ from narrows.apps import operations
 from narrows.apps.protocol import Ask, CallerStatus, Claim
 from narrows.client.operations import LONGEST_POLL_SECONDS
 from narrows.client.transport import perform
+from narrows.coding_agents import calls
 from narrows.coding_agents.attempts import Attempt, Attempts
 from narrows.coding_agents.calls import Denial, Ending, ToolCall
 from narrows.coding_agents.clients.base import Client, Payload
 from narrows.coding_agents.deadline import Deadline, Stopped
-from narrows.coding_agents.held import commands, reports, request
+from narrows.coding_agents.held import outcomes, reports, request, withdrawal
 from narrows.coding_agents.held.connection import connect, without_retries
 from narrows.coding_agents.server import Server
 from narrows.hook_rules.judge import Hold
+from narrows.shell.exit_codes import Cover
 
 # The time, beyond the wait for a decision, in which to ask and to claim.
 _GRACE_SECONDS = 10
@@ -37,12 +40,16 @@ class HeldCall:
     payload: Payload
     call: ToolCall
     holds: list[Hold]
+    main_branches: Sequence[str]
     url: str = ""
+    cover: Cover = Cover.NOTHING
+    """What would keep the failure of a held part out of the command's exit code."""
 
     def obtain(self, wait: float, deadline: Deadline) -> None:
         """Return once the call is claimed. Raise `Denial` if it is refused, or is not granted in `wait` seconds."""
         deadline.set(wait + _GRACE_SECONDS)
         ends_at = time.monotonic() + wait
+        self.cover = outcomes.require_knowable(self.call, self.holds)
         try:
             # An earlier attempt holds its target until it is reported.
             reports.collect_late_endings(self.server)
@@ -58,14 +65,11 @@ class HeldCall:
     def _follow(self, http: httpx.Client, ends_at: float, deadline: Deadline) -> None:
         asked = self._described()
         status = perform(http, without_retries(operations.ask(self.app, asked)))
+        withdrawal.replace_earlier(http, self.server, self._retry_key(), status)
         while True:
             self.url = status.url
             if status.step == "claim":
-                if self._described().arguments != asked.arguments:
-                    raise Denial(
-                        f"The repository or a file changed while the request at {status.url} waited, so the call "
-                        "would no longer do what was shown. Run it again to ask for it as it is now."
-                    )
+                self._require_unchanged(http, status, asked)
                 claimed = self._claim(http, status, asked, deadline)
                 if claimed.step == "run":
                     return
@@ -76,6 +80,7 @@ class HeldCall:
             is_nearly_ready = status.state == "waiting" and status.claim_in is not None and not status.needs_person
             seconds_left = ends_at - time.monotonic() + (_GRACE_SECONDS / 2 if is_nearly_ready else 0)
             if seconds_left <= 0:
+                self._require_unchanged(http, status, asked)
                 raise Denial(self._still_waiting(status))
             time.sleep(_PAUSE_SECONDS)
             poll = min(seconds_left, LONGEST_POLL_SECONDS, status.claim_in or LONGEST_POLL_SECONDS)
@@ -83,6 +88,19 @@ class HeldCall:
             status = perform(http, operations.look(self.app, status.id, poll))
             if must_claim_again and status.step == "wait":
                 status = status.model_copy(update={"step": "claim"})
+
+    def _require_unchanged(self, http: httpx.Client, status: CallerStatus, asked: Ask) -> None:
+        """Withdraw the request and raise `Denial`, if the call would no longer do what the request shows."""
+        if self._described().arguments != asked.arguments:
+            withdrawal.withdraw(http, str(status.id))
+            raise Denial(
+                f"The repository or a file changed while the request at {status.url} waited, so the call "
+                "would no longer do what was shown. Run it again to ask for it as it is now."
+            )
+
+    def _retry_key(self) -> str:
+        """Return a name that this session's retries of the call share, and no other call."""
+        return calls.digest([self.client.key(self.payload | {"tool_use_id": ""}, self.call), str(self.call.directory)])
 
     def _claim(self, http: httpx.Client, status: CallerStatus, asked: Ask, deadline: Deadline) -> CallerStatus:
         """Claim the call. If the answer's step is `run`, the attempt is stored for the after-hook."""
@@ -96,7 +114,8 @@ class HeldCall:
             input_digest=self.call.input_digest,
             transcript=str(self.payload.get("transcript_path") or ""),
             tool_use_id=str(self.payload.get("tool_use_id") or ""),
-            starts_background_work=commands.starts_background_work(self.call.command),
+            starts_background_work=self.cover == Cover.BACKGROUND,
+            may_hide_failure=self.cover != Cover.NOTHING,
         )
         claim = Claim(tool=asked.tool, caller=attempt.caller)
         deadline.check()
@@ -120,17 +139,17 @@ class HeldCall:
         return status
 
     def _described(self) -> Ask:
-        return request.describe(self.client, self.call, self.holds, self.server.token)
+        return request.describe(self.client, self.call, self.holds, self.server.token, self.main_branches)
 
     def _still_waiting(self, status: CallerStatus) -> str:
         if status.state == "unknown":
             why = "The same call was approved before, and an owner must first say what became of it."
-        elif status.state == "waiting" and status.needs_person and not status.blocked_by:
-            why = f"It is waiting for a person's approval. {self.holds[0].reason}"
         else:
-            why = f"It cannot start yet. {status.reason}".strip()
+            # Only the server knows whether it waits for a vote, a freeze or another write to its target.
+            why = f"{self.holds[0].reason} {status.message}"
+        link = "" if f"this link: {status.url}" in why else f"\nGive the user this link: {status.url}"
         return (
-            f"{why}\nGive the user this link: {status.url}\n"
+            f"{why}{link}\n"
             "Run exactly the same call again later, and it will join the same request. "
             "Do not try to get the same effect in another way."
         )

@@ -46,10 +46,13 @@ def collect_late_endings(server: Server) -> None:
 def _outcome(attempt: Attempt, ending: Ending) -> Outcome:
     if attempt.starts_background_work and ending.state == "applied":
         ending = calls.IN_BACKGROUND
+    receipt: dict[str, object] | None = None if ending.exit_code is None else {"exit_code": ending.exit_code}
+    if receipt and attempt.may_hide_failure and ending.state == "applied":
+        receipt["caution"] = "This is the exit code of the whole command, and may hide a failure of a held part."
     return Outcome(
         caller=attempt.caller,
         state=ending.state,
-        receipt=None if ending.exit_code is None else {"exit_code": ending.exit_code},
+        receipt=receipt,
         detail=ending.detail,
         is_running=ending.is_running,
     )

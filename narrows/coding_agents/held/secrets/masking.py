@@ -1,6 +1,7 @@
 """Keeps the secrets in a command, a diff or an argument out of its request.
 
 A secret is masked only where it stands, and only if it has no shell syntax, so that no mask can hide a command.
+`command_masking` reads a shell command first, and so can mask more.
 """
 
 import re
@@ -10,7 +11,7 @@ from narrows.secret_masking import detection
 from narrows.secret_masking.known_secrets import MARK
 
 _VALUE = r"[\w.+/=%~!^*,-]+"
-_URL_PASSWORD = re.compile(r"(://[\w.+%~-]*:)[\w.+=%~!^*,:@-]+(?=@)")
+_URL_PASSWORD = re.compile(r"(://[\w.+%~-]*:)(?!\d*#)(?:(?!@[\w-]+\.[\w.:-]+#)[\w.+=%~!^*,:@#-])+(?=@)")
 _URL_TOKEN = re.compile(r"(https?://)[\w.+=%~-]{16,}(?=[@:])(?=[^\s/]*@)")
 _NAMED_VALUE = re.compile(
     rf"""(?<![\w.-])(?P<name>[\w.-]+)(?:=|["']?: ?| = )["']?(?:(?i:bearer|basic|token) )?(?P<value>{_VALUE})"""

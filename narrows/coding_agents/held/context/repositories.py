@@ -28,15 +28,29 @@ class Repository:
     def commit(self) -> str:
         return _git(self.root, "rev-parse", "--quiet", "--verify", "HEAD")
 
-    def name(self, words: Collection[str] = ()) -> str:
-        """Return the address of the remote that the words name, or else of the one that a push would go to.
+    def name(self) -> str:
+        """Return the address of the remote that the current branch is pushed to, or else of any remote.
 
         The address has no scheme, user or password. With no remote, the name is the repository's own path.
         """
         urls = dict(re.findall(r"(?m)^(\S+)\t(.*) \(push\)$", _git(self.root, "remote", "--verbose")))
         default = _git(self.root, "for-each-ref", "--format=%(push:remotename)", f"refs/heads/{self.branch}")
-        remote = next((name for name in (*words, default, "origin", *urls) if name in urls), None)
-        return str(self.root) if remote is None else _plain_address(urls[remote])
+        remote = next((name for name in (default, "origin", *urls) if name in urls), None)
+        return str(self.root) if remote is None else plain_address(urls[remote])
+
+    def push_urls(self, remote: str) -> list[str]:
+        """Return the URLs that a push to this remote goes to, or nothing if no remote has the name."""
+        return _git(self.root, "remote", "get-url", "--push", "--all", "--", remote).splitlines()
+
+    def subjects(self, sources: Collection[str], without: str, most: int) -> list[str]:
+        """Return the short ids and subjects of the newest commits in `sources`, apart from those in `without`."""
+        left_out = ["--not", without, "--not"] if without else []
+        options = ["--no-show-signature", f"--max-count={most}", "--format=%h %<(120,trunc)%s", *left_out]
+        listed = _git(self.root, "log", *options, "--end-of-options", *sources, "--")
+        return [line.rstrip() for line in listed.splitlines()]
+
+    def has(self, ref: str) -> bool:
+        return bool(_git(self.root, "rev-parse", "--quiet", "--verify", "--end-of-options", ref))
 
     def refs(self, words: Collection[str]) -> dict[str, str]:
         """Return what each branch or tag that the words name points to, or all of them for a word such as `--all`."""
@@ -74,7 +88,7 @@ def _git(directory: Path, *arguments: str) -> str:
     return "" if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
 
 
-def _plain_address(url: str) -> str:
+def plain_address(url: str) -> str:
     """Return a remote's host and path, so that its SSH and HTTPS addresses give the same name."""
     if url.startswith(("/", ".", "file://")):
         return url.removeprefix("file://")
