@@ -50,6 +50,9 @@ _SLOW = (
         "tests/external_agents",
         "tests/narrows/testing",
         "tests/console/cli",
+        "tests/hooks/test_real_clients.py",
+        "tests/hooks/test_run_held.py",
+        "tests/apps/test_in_processes.py",
     ),
     *("tests/console/pages/test_in_chromium.py", "tests/approvals/notices/test_with_a_worker.py"),
 )

@@ -1,5 +1,7 @@
 """The `narrows` command. Django is imported only by a command that needs it, so that help is instant."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -55,6 +57,9 @@ class _Narrows(click.Group):
 @click.version_option(package_name="narrows")
 def main() -> None:
     """Let AI agents change production, one approved write at a time."""
+    # A third of a short command's time would go to collecting garbage among its imports, and again as it exits.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 @main.command()

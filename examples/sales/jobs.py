@@ -4,8 +4,9 @@ import os
 import re
 import smtplib
 from datetime import datetime, timedelta
+from email.encoders import encode_base64
 from email.header import Header
-from email.mime.text import MIMEText
+from email.mime.nonmultipart import MIMENonMultipart
 from email.utils import format_datetime
 from typing import Annotated
 
@@ -118,7 +119,10 @@ def follow_ups(deal_id: Id) -> dict[str, FollowUp]:
 def send_email(deal_id: Id, call_id: Id, version: int, to: Address, subject: OneLine, body: str) -> Sent:
     """Send one plain-text mail. It cannot be recalled."""
     sent = Sent(message_id=message_id(current_call().key), sent_at=now())
-    message = MIMEText(body, "plain", "utf-8")
+    # Base64 by name: a library can change the default for UTF-8 to an encoding under which the body gains a line break.
+    message = MIMENonMultipart("text", "plain", charset="utf-8")
+    message.set_payload(body.encode())
+    encode_base64(message)
     message["From"], message["To"], message["Date"] = SENDER, to, format_datetime(sent.sent_at)
     message["Message-ID"] = f"<{sent.message_id}>"
     # Encoded whole, so that a subject which looks like =?utf-8?…?= arrives as it was shown.

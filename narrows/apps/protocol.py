@@ -19,7 +19,7 @@ CallerId: TypeAlias = Annotated[str, Field(pattern=r"^[!-~]{8,100}$")]
 """Names one try at claiming and running a write. The same id gets the same claim again, so never use one twice."""
 
 
-class Message(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+class Message(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True):
     """The base of what a caller sends. A field that Narrows does not know is an error."""
 
 

@@ -54,8 +54,6 @@ def login(url: str | None, app: str, no_browser: bool) -> None:
     if earlier and earlier.url == url:
         _revoke(earlier)
     click.echo(_printable(f"Your agents now act for {granted['person']} in {granted['app']}. The token is in {path}."))
-    if os.environ.get("NARROWS_TOKEN"):
-        click.echo("NARROWS_TOKEN is set, and is used in place of this token until you unset it.", err=True)
 
 
 def _wait_for_token(url: str, asked: dict[str, Any]) -> dict[str, Any]:

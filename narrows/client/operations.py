@@ -226,8 +226,10 @@ def checked_key(key: str | None) -> str:
     """Return the checked idempotency key, or a new one. A new one covers only this client's own retries."""
     if key is None:
         return str(uuid4())
-    if not (key.strip() == key and key.isascii() and key.isprintable() and 0 < len(key) <= 255):
-        raise ValueError(f"key= must be 1 to 255 printable ASCII characters, with no space at either end, not {key!r}.")
+    if not (
+        isinstance(key, str) and key.strip() == key and key.isascii() and key.isprintable() and 0 < len(key) <= 255
+    ):
+        raise ValueError(f"key= must be a str of 1 to 255 printable ASCII characters with no outer space, not {key!r}.")
     return key
 
 

@@ -2,6 +2,7 @@ import asyncio
 import smtplib
 import threading
 from datetime import timedelta
+from email import charset
 
 import pytest
 
@@ -39,6 +40,12 @@ def test_the_draft_holds_what_was_promised_and_not_what_was_only_asked(world, ma
     assert "- send a quote for 40 units." in body
     assert "30%" not in body
     assert mail.state.messages == []
+
+
+@pytest.fixture(autouse=True)
+def _mail_is_encoded_as_after_a_notice(monkeypatch):
+    """Apprise changes this default for the whole process, in any worker that sends notices."""
+    monkeypatch.setitem(charset.CHARSETS, "utf-8", (charset.QP, charset.QP, "utf-8"))
 
 
 def test_the_mail_that_was_shown_is_sent_once_and_the_crm_holds_its_record(world, crm, mail, run):

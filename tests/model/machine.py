@@ -208,7 +208,7 @@ class Machine(MachineBase):
     def teardown(self):
         try:
             if sys.exception() is None:
-                self._finish()
+                self.finish()
         finally:
             for stepped in self.frozen:
                 stepped.thaw(kill=True)
@@ -222,7 +222,7 @@ class Machine(MachineBase):
             self.promises_hold()
         return bool(self._in_state("pending"))
 
-    def _finish(self):
+    def finish(self):
         """With no more faults, every run ends or reaches its owner; and once the owner has answered, it ends."""
         self.bank.readable = True
         self.lift_freezes(None)

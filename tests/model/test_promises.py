@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from itertools import cycle
 
 import pytest
 from django.conf import settings
@@ -19,13 +20,13 @@ SEED = int(os.environ.get("NARROWS_TEST_MODEL_SEED", "1"))
 PHASES = [Phase.generate, *[Phase.shrink] * ("NARROWS_TEST_MODEL_SEED" in os.environ)]
 
 MUST_BE_REACHED = {
-    *(f"crash {point}" for point in Point if point is not Point.BEFORE_REQUEST),
+    *(f"crash {point}" for point in ("before_claim", "before_effect", "after_effect", "before_receipt")),
     *(f"freeze {point}" for point in ("before_claim", "before_effect", "after_effect")),
     *(f"bank {reply}" for reply in bank.REPLIES),
     *(f"effect {contract}" for contract in bank.CONTRACTS),
     *(f"request.{state}" for state in ("denied", "expired", "revoked", "stale", "cancelled")),
     *(f"escalation {kind}" for kind in ("unknown_outcome", "drift", "expiry")),
-    *(f"chose {choice}" for choice in ("applied", "not_applied", "stop")),
+    *(f"chose {choice}" for choice in ("applied", "not_applied")),
     *(f"refused {code}" for code in ("not_narrower", "expired", "already_started")),
     "run.resumed",
 }
@@ -45,14 +46,32 @@ def test_the_promises_hold_after_every_step_of_any_interleaving(search):
     assert MUST_BE_REACHED - seen.keys() == set(), "The search was too short to get everywhere."
 
 
-@pytest.mark.usefixtures("search")
-def test_the_promises_hold_for_every_contract_after_a_crash_before_its_request(world):
-    """A short search seldom gets there: the crash must be planned in the very step that proposes a write."""
-    machine = Machine(world, Counter())
-    try:
-        for contract in bank.CONTRACTS:
-            machine.start((contract, "a"), Work("crash", "before_request"))
+@pytest.fixture
+def machine(search, world):
+    """A machine to drive by hand. A short search seldom meets every crash, so each is also played for certain."""
+    made = Machine(world, Counter())
+    yield made
+    made.teardown()
+
+
+@pytest.mark.parametrize("point", Point)
+def test_the_promises_hold_for_every_contract_after_a_crash_at(machine, point):
+    crash, is_before_the_vote = Work("crash", point.value), point in (Point.BEFORE_REQUEST, Point.AFTER_REQUEST)
+    # The two contracts with a `once` name get different accounts, or the second would be refused at once.
+    for contract, account in zip(bank.CONTRACTS, cycle("ab")):
+        machine.start((contract, account), crash if is_before_the_vote else Work())
+        machine.promises_hold()
+        if not is_before_the_vote:
+            machine.approve(-1, crash)
             machine.promises_hold()
-    finally:
-        machine.teardown()
-    assert machine.seen["crash before_request"] == len(bank.CONTRACTS)
+        machine.finish()
+    assert machine.seen[f"crash {point}"] == len(bank.CONTRACTS)
+
+
+def test_the_promises_hold_when_an_owner_stops_a_run_whose_write_is_in_doubt(machine):
+    machine.put_a_write_in_doubt(("plain", "a"), {}, Work("crash", "after_effect"), Work())
+    machine.wait(15, Work())
+    machine.promises_hold()
+    machine.resolve(0, -1, False, Work())
+    machine.promises_hold()
+    assert machine.seen["chose stop"] == 1

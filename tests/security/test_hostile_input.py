@@ -22,8 +22,13 @@ EXAMPLES = int(os.environ.get("NARROWS_TEST_EXAMPLES", 8))
 
 
 @pytest.fixture
-def one_connection():
-    """As Django's own test client does, so that requests see the test's transaction."""
+def real(world):
+    return scene.build(world) | {"name": "desk"}
+
+
+@pytest.fixture
+def one_connection(real):
+    """As Django's own test client does, so that requests see the test's transaction. That client would undo this."""
     for signal in (request_started, request_finished):
         signal.disconnect(close_old_connections)
     yield
@@ -32,9 +37,8 @@ def one_connection():
 
 
 @pytest.mark.filterwarnings("ignore:The recursion limit will not be reset")
-def test_schemathesis_finds_no_server_error(world, one_connection):
+def test_schemathesis_finds_no_server_error(world, real, one_connection):
     """Most ids are real ones, or nothing would get past the first look-up."""
-    real = scene.build(world) | {"name": "desk"}
     token = tokens.add("command:test", world.account("all", Role.OPERATOR, Role.OWNER, Role.AUDITOR))
     schema, statuses = schemathesis.openapi.from_wsgi("/api/v1/openapi.json", WSGIHandler()), set()
     operations = [each.ok() for each in schema.get_all_operations()]

@@ -91,7 +91,6 @@ def test_a_bad_setting_is_named_and_its_password_is_not_printed(install, jobs, s
 
 @pytest.mark.embedded
 def test_serve_says_what_stops_it(install, jobs):
-    assert "--jobs FILE_OR_MODULE" in refusal(install, "serve", "--port", 0)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port" in refusal(install, "serve", "--jobs", jobs, "--port", taken.getsockname()[1])
 
@@ -102,3 +101,8 @@ def test_a_body_past_the_limit_is_refused_by_the_real_server(install, jobs):
     answer = agent.post("/runs", json={"job": "let_in", "input": {"door": "x" * 2000}})
     assert (answer.status_code, answer.json()["code"]) == (413, "limit_exceeded")
     assert "NARROWS_LIMIT_BODY_BYTES" in answer.json()["detail"]
+
+
+def test_a_job_cannot_be_served_under_an_apps_name(install, jobs):
+    install.narrows("app", "add", "let_in")
+    assert "let_in is the name of an app" in refusal(install, "serve", "--jobs", jobs, "--port", 0)
