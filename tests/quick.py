@@ -86,7 +86,7 @@ SLICES = {
         "tests/security/test_hardening.py",
         "tests/approvals/notices/test_deputies.py",
         "tests/narrows/testing/test_harness.py::test_an_idempotent_write_survives_a_crash_at_every_point",
-        "tests/model/test_promises.py::test_the_promises_hold_for_every_contract_after_a_crash_before_its_request",
+        "tests/model/test_promises.py::test_the_promises_hold_when_an_owner_stops_a_run_whose_write_is_in_doubt",
         # Real programs.
         "tests/console/cli/test_commands.py::test_the_embedded_store_makes_itself_in_a_private_folder",
         "tests/console/pages/test_in_chromium.py"
