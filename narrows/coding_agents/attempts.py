@@ -16,6 +16,18 @@ from narrows.coding_agents.server import Server, is_newer_than
 _KEPT_SECONDS = 30 * 86_400
 
 
+class WatchedPush(NamedTuple):
+    """A push whose outcome must be read from its repository, since the exit code does not show it."""
+
+    repository: str
+    source: str
+    """What is pushed. It is empty if the push deletes the branch."""
+    tracking: str
+    """The remote-tracking branch, which git moves if the push succeeds."""
+    was: str
+    """Its commit before the push."""
+
+
 class Attempt(NamedTuple):
     app: str
     call_id: str
@@ -27,7 +39,9 @@ class Attempt(NamedTuple):
     tool_use_id: str
     starts_background_work: bool
     may_hide_failure: bool = False
-    """Whether the command can exit 0 although a held part of it failed."""
+    """Whether the command can exit 0 although a held part of it, other than a push, failed."""
+    pushes: tuple[WatchedPush | None, ...] = ()
+    """The pushes that the exit code says nothing of. None stands for one that cannot be checked."""
 
 
 class Attempts:

@@ -125,6 +125,10 @@ def _after(client: Client, payload: Payload) -> None:
         ending = client.ending(ended, call)
         if call.input_digest != attempt.input_digest and ending.state != "not_applied":
             ending = calls.REWRITTEN
+        if attempt.pushes and ending.state == "applied":
+            from narrows.coding_agents.held import outcomes
+
+            ending = outcomes.after_pushes(attempt.pushes, ending)
         attempts.end(client.key(ended, call), attempt, ending)
         has_news = True
     if has_news or (attempts.unreported() and not server.failed_lately):

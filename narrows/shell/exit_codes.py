@@ -19,8 +19,7 @@ from narrows.shell.words import names, program_name
 
 # These exit 0 whatever becomes of the commands that they start.
 _IGNORE_FAILURES = names("find watch trap alias setsid script")
-_REPEATED = ("while_statement", "for_statement", "function_definition")
-_BRANCHING = ("if_statement", "case_statement", "negated_command")
+_CONDITIONAL = names("while_statement for_statement function_definition if_statement case_statement negated_command")
 _NOT_STATEMENTS = (";", "&", "{", "}", "(", ")")
 
 
@@ -28,13 +27,9 @@ class Cover(IntEnum):
     """What keeps a command's failure out of the exit code. Of several, the greatest counts."""
 
     NOTHING = 0
-    PIPE = 1
-    LATER_COMMAND = 2
-    CONDITION = 3
-    SUBSTITUTION = 4
-    UNAVOIDABLE = 5
-    """A loop, a function, a program that ignores failures, or text that cannot be read."""
-    BACKGROUND = 6
+    HIDDEN = 1
+    """A pipe, a later command, a condition, a substitution, a loop, a program that ignores it, or unreadable text."""
+    BACKGROUND = 2
 
 
 def read(
@@ -47,14 +42,13 @@ def read(
     is_whole = not any(command.unreadable and command.text == script and not command.words for command in commands)
     covers = reader.covers if is_whole else {}
     return [
-        (command, max(covers.get(place, Cover.UNAVOIDABLE), _own_cover(command)))
-        for place, command in enumerate(commands)
+        (command, max(covers.get(place, Cover.HIDDEN), _own_cover(command))) for place, command in enumerate(commands)
     ]
 
 
 def _own_cover(command: Command) -> Cover:
     is_ignored = any(program_name(words[0]) in _IGNORE_FAILURES for words in command.started_by)
-    return Cover.UNAVOIDABLE if is_ignored or command.unreadable else Cover.NOTHING
+    return Cover.HIDDEN if is_ignored or command.unreadable else Cover.NOTHING
 
 
 class _CoverReader(Reader):
@@ -74,7 +68,7 @@ class _CoverReader(Reader):
     def _node(self, node: Node, states: list[State], context: Context) -> Outcome:
         outer, first = self._current, len(self.commands)
         # Only the scripts inside words have no marks.
-        self._current = self._marks.get(node.last, max(outer, Cover.SUBSTITUTION))
+        self._current = self._marks.get(node.last, max(outer, Cover.HIDDEN))
         try:
             return super()._node(node, states, context)
         finally:
@@ -91,7 +85,7 @@ class _Marker:
         self._may_have_left = False
 
     def mark(self, node: Node, cover: Cover, *, surely_runs: bool = True) -> None:
-        self._marks[node.last] = max(cover, Cover.CONDITION) if self._may_have_left else cover
+        self._marks[node.last] = max(cover, Cover.HIDDEN) if self._may_have_left else cover
         if node.kind == "command":
             self._command(node.last, surely_runs)
         elif node.kind == "list":
@@ -99,11 +93,10 @@ class _Marker:
         elif node.kind == "pipeline":
             for stage in node.children[::2]:
                 is_seen = self._has_pipefail or stage is node.children[-1]
-                self.mark(stage, cover if is_seen else max(cover, Cover.PIPE), surely_runs=False)
-        elif node.kind in _REPEATED or node.kind in _BRANCHING:
-            inner = max(cover, Cover.UNAVOIDABLE if node.kind in _REPEATED else Cover.CONDITION)
+                self.mark(stage, cover if is_seen else max(cover, Cover.HIDDEN), surely_runs=False)
+        elif node.kind in _CONDITIONAL:
             for child in node.children:
-                self.mark(child, inner, surely_runs=False)
+                self.mark(child, max(cover, Cover.HIDDEN), surely_runs=False)
         else:
             before = self._has_pipefail
             self._sequence(node.children, cover, surely_runs or node.kind == "subshell")
@@ -121,7 +114,7 @@ class _Marker:
             if place + 1 < len(nodes) and nodes[place + 1].kind == "&":
                 self.mark(nodes[place], Cover.BACKGROUND, surely_runs=False)
             else:
-                own = Cover.NOTHING if place == places[-1] else Cover.LATER_COMMAND
+                own = Cover.NOTHING if place == places[-1] else Cover.HIDDEN
                 self.mark(nodes[place], max(cover, own), surely_runs=surely_runs)
 
     def _list(self, nodes: Sequence[Node], cover: Cover, surely_runs: bool) -> None:
@@ -130,7 +123,7 @@ class _Marker:
         last_or = max((place for place, node in enumerate(nodes) if node.kind == "||"), default=-2)
         for place in range(0, len(nodes), 2):
             # What comes before `||` may have failed, and what comes just after it may not have run.
-            own = Cover.CONDITION if place <= last_or + 1 else Cover.NOTHING
+            own = Cover.HIDDEN if place <= last_or + 1 else Cover.NOTHING
             is_needed = place == 0 or max(cover, own) == Cover.NOTHING
             self.mark(nodes[place], max(cover, own), surely_runs=surely_runs and is_needed)
 

@@ -83,12 +83,13 @@ def test_a_retry_after_a_commit_withdraws_the_request_of_the_earlier_try(machine
     assert states(machine, gate) == ["cancelled", "pending"]
 
 
-def test_an_exit_code_that_may_hide_a_failure_is_refused_or_else_recorded_with_a_caution(machine, gate):
-    piped = machine.hook("claude", machine.before("claude", "git push origin main | tail -5"))
-    assert (piped.returncode, gate.requests(machine)) == (2, [])
-    assert "set -o pipefail;" in piped.stderr
+def test_an_exit_code_of_zero_is_checked_for_a_piped_push_and_otherwise_has_a_caution(machine, gate):
+    piped = machine.before("claude", "git push origin main | tail -5")
+    never_pushed = allowed(machine, gate, "claude", piped)
+    machine.hook("claude", piped | SUCCESS)
+    assert gate.call(never_pushed)["state"] == "failed"
 
-    payload = machine.before("claude", "for try in 1 2; do git push origin main; done")
+    payload = machine.before("claude", "helm upgrade shop ./chart | tee log")
     request = allowed(machine, gate, "claude", payload)
     machine.hook("claude", payload | SUCCESS)
 

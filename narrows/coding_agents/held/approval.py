@@ -21,7 +21,6 @@ from narrows.coding_agents.held import outcomes, reports, request, withdrawal
 from narrows.coding_agents.held.connection import connect, without_retries
 from narrows.coding_agents.server import Server
 from narrows.hook_rules.judge import Hold
-from narrows.shell.exit_codes import Cover
 
 # The time, beyond the wait for a decision, in which to ask and to claim.
 _GRACE_SECONDS = 10
@@ -42,14 +41,11 @@ class HeldCall:
     holds: list[Hold]
     main_branches: Sequence[str]
     url: str = ""
-    cover: Cover = Cover.NOTHING
-    """What would keep the failure of a held part out of the command's exit code."""
 
     def obtain(self, wait: float, deadline: Deadline) -> None:
         """Return once the call is claimed. Raise `Denial` if it is refused, or is not granted in `wait` seconds."""
         deadline.set(wait + _GRACE_SECONDS)
         ends_at = time.monotonic() + wait
-        self.cover = outcomes.require_knowable(self.call, self.holds)
         try:
             # An earlier attempt holds its target until it is reported.
             reports.collect_late_endings(self.server)
@@ -114,8 +110,7 @@ class HeldCall:
             input_digest=self.call.input_digest,
             transcript=str(self.payload.get("transcript_path") or ""),
             tool_use_id=str(self.payload.get("tool_use_id") or ""),
-            starts_background_work=self.cover == Cover.BACKGROUND,
-            may_hide_failure=self.cover != Cover.NOTHING,
+            **outcomes.doubts_of(self.call, self.holds)._asdict(),
         )
         claim = Claim(tool=asked.tool, caller=attempt.caller)
         deadline.check()

@@ -1,40 +1,67 @@
-"""Sends a command back to the model if it could be written so that its exit code says what became of it."""
+"""Works out what became of a command whose exit code does not show it.
 
-from narrows.coding_agents.calls import Denial, ToolCall
-from narrows.coding_agents.held.context import commands
+`git push | tail` exits 0 even if the push fails. git moves a remote-tracking branch only when its push succeeds, so
+that says what happened. Other programs leave no such trace, and their receipt carries a caution.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from narrows.coding_agents.attempts import WatchedPush
+from narrows.coding_agents.calls import Ending, ToolCall
+from narrows.coding_agents.held.context import commands, push_destinations
+from narrows.coding_agents.held.context.commands import Part
+from narrows.coding_agents.held.context.repositories import Repository
 from narrows.hook_rules.judge import Hold
 from narrows.shell.exit_codes import Cover
 
-_LONGEST_PART = 200
-_ADVICE = {
-    Cover.PIPE: "Run it without the pipe, or begin the script that has the pipe with `set -o pipefail;`.",
-    Cover.LATER_COMMAND: (
-        "Run it by itself, or join what follows it with `&&` in place of `;` or a new line. "
-        "If it is piped, also begin with `set -o pipefail;`."
-    ),
-    Cover.CONDITION: (
-        "Run it by itself, or joined only with `&&`: without `||`, `!`, `if`, `case` or an earlier `exit 0`. "
-        "Make any test in a call of its own."
-    ),
-    Cover.SUBSTITUTION: "Run it by itself, outside `$(…)`, backticks or `<(…)`, and use its output in a later call.",
-}
+_PUSH_FAILED = Ending("failed", "The command exited 0, and its push did not move the remote's branch.")
+_PUSH_IN_DOUBT = Ending("unknown", "The command exited 0, which does not show whether its push succeeded.")
 
 
-def require_knowable(call: ToolCall, holds: list[Hold]) -> Cover:
-    """Return what would keep a held part's failure out of the exit code. Raise `Denial` if the model can avoid it."""
+class Doubts(NamedTuple):
+    """What an exit code of 0 will leave open."""
+
+    starts_background_work: bool = False
+    may_hide_failure: bool = False
+    pushes: tuple[WatchedPush | None, ...] = ()
+
+
+def doubts_of(call: ToolCall, holds: list[Hold]) -> Doubts:
+    """Return the doubts about a call that is about to run."""
     if call.kind != "shell":
-        return Cover.NOTHING
-    parts = commands.parts(call, holds)
-    if any(part.cover == Cover.BACKGROUND for part in parts if part.is_held):
-        return Cover.BACKGROUND
-    held = [part for part in parts if part.is_held]
+        return Doubts()
+    held = [part for part in commands.parts(call, holds) if part.is_held]
     is_each_found = {part.command.text for part in held} == {hold.part for hold in holds}
-    if not is_each_found or any(hold.rule == "unreadable" for hold in holds):
-        return Cover.UNAVOIDABLE
-    worst = max(held, key=lambda part: part.cover)
-    if worst.cover in _ADVICE:
-        raise Denial(
-            f"`{worst.command.text[:_LONGEST_PART]}` needs a person's approval, and nobody has been asked yet: "
-            f"as the command is written, it could exit 0 without that part having succeeded. {_ADVICE[worst.cover]}"
-        )
-    return worst.cover
+    hidden = [part for part in held if part.cover == Cover.HIDDEN]
+    return Doubts(
+        starts_background_work=any(part.cover == Cover.BACKGROUND for part in held),
+        may_hide_failure=not is_each_found or not all(part.is_push for part in hidden),
+        pushes=tuple(_watch(part) for part in hidden if part.is_push),
+    )
+
+
+def after_pushes(pushes: tuple[WatchedPush | None, ...], ending: Ending) -> Ending:
+    """Return the ending of a command that has just exited 0, as its pushes bear it out."""
+    endings = {_ending_of(WatchedPush(*push)) if push else _PUSH_IN_DOUBT for push in pushes}
+    return next((each for each in (_PUSH_IN_DOUBT, _PUSH_FAILED) if each in endings), ending)
+
+
+def _watch(part: Part) -> WatchedPush | None:
+    """Return what to compare after the push, or None if no remote-tracking branch will show it."""
+    repository = Repository.around(part.directory) if part.directory else None
+    tracked = push_destinations.tracked_by(part)
+    if repository is None or tracked is None:
+        return None
+    source, tracking = tracked
+    return WatchedPush(str(repository.root), source, tracking, repository.commit_of(tracking))
+
+
+def _ending_of(push: WatchedPush) -> Ending | None:
+    """Return None if the push succeeded."""
+    repository = Repository(Path(push.repository))
+    now, sent = repository.commit_of(push.tracking), push.source and repository.commit_of(push.source)
+    # A push with no source deletes its branch.
+    if now == sent and (now or (push.was and not push.source)):
+        return None
+    return _PUSH_FAILED if now and now == push.was else _PUSH_IN_DOUBT

@@ -41,6 +41,23 @@ def of(part: Part, main_branches: Sequence[str]) -> Destination | None:
     return Destination(f"{address}: {', '.join(branches)}", f"{address}/{branch}", main is not None, commits)
 
 
+def tracked_by(part: Part) -> tuple[str, str] | None:
+    """Return what a push of one branch sends, and the remote-tracking branch that would follow it. Otherwise None."""
+    here = machine.ThisMachine()
+    push = pushes.read(part.command, here)
+    if push is None or len(push.refspecs) != 1 or len(set(push.branches)) != 1 or _may_change_remotes(part):
+        return None
+    invocation = git.read(part.command)
+    future = git.repository(invocation, part.command.state, here)
+    source = push.refspecs[0].removeprefix("+").partition(":")[0]
+    if {"-d", "--delete"} & set(invocation.arguments):
+        source = ""
+    elif source in ("HEAD", "@"):
+        source = future.branch
+    tracking = f"refs/remotes/{push.remote or _default_remote(future)}/{push.branches[0]}"
+    return (source, tracking) if is_literal(source + tracking) else None
+
+
 def _default_remote(repository: machine.Repository) -> str:
     if UNKNOWN in repository.branch:
         return UNKNOWN
@@ -74,7 +91,7 @@ def _commits(repository: Repository, push: Push, remote: str, branch: str) -> di
     tracked = f"{remote}/{push.branches[0]}" if len(set(push.branches)) == 1 else ""
     if not (is_literal(remote) and repository.push_urls(remote)):
         title, without = "The latest commits so far, which the remote may already have", ""
-    elif tracked and repository.has(f"refs/remotes/{tracked}"):
+    elif tracked and repository.commit_of(f"refs/remotes/{tracked}"):
         title, without = f"Commits so far that {tracked} did not have when last fetched", f"refs/remotes/{tracked}"
     else:
         title, without = f"Commits so far that {remote} did not have when last fetched", f"--remotes={remote}"

@@ -49,8 +49,9 @@ class Repository:
         listed = _git(self.root, "log", *options, "--end-of-options", *sources, "--")
         return [line.rstrip() for line in listed.splitlines()]
 
-    def has(self, ref: str) -> bool:
-        return bool(_git(self.root, "rev-parse", "--quiet", "--verify", "--end-of-options", ref))
+    def commit_of(self, ref: str) -> str:
+        """Return what the name points to, or "" if there is no such name."""
+        return _git(self.root, "rev-parse", "--quiet", "--verify", "--end-of-options", ref)
 
     def refs(self, words: Collection[str]) -> dict[str, str]:
         """Return what each branch or tag that the words name points to, or all of them for a word such as `--all`."""
@@ -62,7 +63,7 @@ class Repository:
         named = {ref: at for ref, at in refs.items() if names & {ref, *ref.split("/", 1), ref.split("/", 2)[2]}}
         # As in `git push origin upstream/main:main`.
         for name in sorted(name for name in names if "/" in name and any(f"{name}:" in word for word in words)):
-            named[name] = _git(self.root, "rev-parse", "--quiet", "--verify", "--end-of-options", name)
+            named[name] = self.commit_of(name)
         return named
 
     def push_settings(self) -> list[str]:
