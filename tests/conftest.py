@@ -38,6 +38,12 @@ _ONE_PROFILE_IS_ENOUGH = (
     *("tests/examples", "tests/console/pages/test_in_chromium.py", "tests/approvals/notices/test_in_chromium.py"),
     "tests/external_agents/test_other_servers.py",
     "tests/external_agents/test_commands.py",
+    # These are about another program's protocol, or about reading code. Their neighbours make the same queries.
+    *(f"tests/engine/agent/test_{name}.py" for name in ("providers", "prompt_cache", "token_caps", "portable_tools")),
+    *(f"tests/approvals/notices/test_{name}.py" for name in ("pagers", "wording", "replies", "manual")),
+    *(f"tests/external_agents/test_{name}.py" for name in ("real_servers", "relayed_answers", "adapters", "sdk_alone")),
+    *("tests/engine/continuations/test_snaplogic.py", "tests/engine/replay/test_call_sites.py"),
+    *("tests/security/test_google.py", "tests/promises/test_pinned_code.py", "tests/docs"),
     "tests/console/api/test_votes.py::test_no_body_widens_a_scope",
     "tests/console/pages/test_narrowing.py::test_no_form_input_widens_a_scope",
 )

@@ -62,8 +62,7 @@ def show(
     stuck = sorted(faults.stuck) if _TOLD_OF_STUCK_CODE & visit.rights.everywhere else []
     # Apps run their own writes, so with no job it matters to nobody whether a worker may write.
     writes_are_off = not workers.writers and bool(startup.catalog())
-    has_apps = (writes_are_off or not workers.workers) and app_queries.all_apps().exists()
-    shown = [bool(workers.workers), writes_are_off, has_apps, frozen, failing, broker_faults, stuck]
+    shown = [bool(workers.workers), writes_are_off, frozen, failing, broker_faults, stuck]
     banners = codec.digest(repr(shown))[:8]
     version = codec.digest(repr([watched, banners, waiting, zone]))[:16]
     if visit.http.headers.get(VERSION_HEADER) == version:
@@ -73,7 +72,7 @@ def show(
         "section": section,
         "fleet": workers,
         "writes_are_off": writes_are_off,
-        "has_apps": has_apps,
+        "has_apps": not workers.writers and app_queries.all_apps().exists(),
         "banners": banners,
         "frozen": frozen[:_MOST_FREEZES_NAMED],
         "more_frozen": len(frozen) > _MOST_FREEZES_NAMED,
