@@ -107,7 +107,7 @@ def job_list(visit: Visit) -> HttpResponse:
 
 @page(posts=True)
 def job_page(visit: Visit, name: str) -> HttpResponse:
-    if (job := _visible(visit).get(name)) is None:
+    if (job := _visible(visit, with_apps=name not in startup.catalog()).get(name)) is None:
         raise NotFound("no_such_job", "There is no such job on this server, or you may not see it.")
     key = secrets.token_urlsafe(16)
     problem = None
@@ -141,7 +141,7 @@ def _budget(job: AnyJob) -> budgets.Amounts:
     return {measure: most for measure, most in budgets.of_root(job.budget).items() if measure not in idle}
 
 
-def _visible(visit: Visit) -> dict[str, AnyJob]:
+def _visible(visit: Visit, *, with_apps: bool = True) -> dict[str, AnyJob]:
     rights = visit.rights
-    catalog = startup.catalog_with_apps()
+    catalog = startup.catalog_with_apps() if with_apps else startup.catalog()
     return {name: catalog[name] for name in catalog if rights.may(Right.SEE, name) or rights.may(Right.START, name)}
